@@ -1,0 +1,3 @@
+from acfast.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,176 @@
+"""From what users pass to what operators take, and back."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acfast import _checks, backend
+from acfast.grid import Grid, require_grid
+from acfast.ops._operator import Operator, is_intercepted, is_readable, is_tracked
+
+Array = TypeVar("Array", Tensor, np.ndarray)
+PerMember = float | Tensor | np.ndarray
+"""One number for the whole batch, or an array of the batch shape."""
+
+_NATIVE = {torch.float32, torch.float64}
+_NATIVE_NUMPY = {np.dtype(np.float32), np.dtype(np.float64)}
+
+
+def _from_numpy(name: str, value: Any) -> Tensor:
+    if type(value) is not np.ndarray:
+        if np.ma.is_masked(value):
+            raise TypeError(f"{name} has masked values; fill them first")
+        value = np.asarray(value)
+    if value.dtype not in _NATIVE_NUMPY:
+        if value.dtype.kind not in "fiub" or value.dtype.itemsize > 8:
+            raise TypeError(
+                f"{name} must be a tensor or array of real numbers of up to 64 bits, not {value.dtype}"
+            )
+        value = value.astype(
+            np.float32 if value.dtype.kind == "f" and value.dtype.itemsize <= 4 else np.float64
+        )
+    if not value.flags.carray:
+        if not value.flags.aligned or any(step < 0 or step % value.itemsize for step in value.strides):
+            value = value.copy()
+        return torch.utils.dlpack.from_dlpack(value)  # unlike from_numpy, this takes a read-only array
+    return torch.from_numpy(value)
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    """`value` as a float32 or float64 tensor, sharing its memory where possible."""
+    if not isinstance(value, Tensor):
+        return _from_numpy(name, value)
+    if value.dtype in _NATIVE:
+        return value
+    if value.is_complex() or value.is_quantized:
+        raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
+    wide = not value.is_floating_point() and torch.get_default_dtype() == torch.float64
+    return value.to(torch.float64 if wide else torch.float32)
+
+
+def as_field(u: Any, grid: Grid, name: str = "u") -> Tensor:
+    field = u if type(u) is Tensor and u.dtype in _NATIVE else as_tensor(name, u)
+    if type(grid) is not Grid:
+        require_grid(grid)
+    if tuple(field.shape)[-grid.ndim :] != grid.shape:
+        expected = ", ".join(map(str, grid.shape))
+        raise ValueError(
+            f"{name} must have the shape (*batch, {expected}) of its grid, not {tuple(field.shape)}"
+        )
+    return field
+
+
+def as_parameter(name: str, value: Any, field: Tensor, grid: Grid) -> float | Tensor:
+    """A number that is at least 0, as a float or as a tensor with one for each member of `field`."""
+    if type(value) is float and 0 <= value < 1e150:
+        return value
+    if not isinstance(value, Tensor) and not _checks.is_sequence(value):
+        if (number := _checks.non_negative(name, value)) >= 1e150:
+            raise ValueError(f"{name} must be below 1e150, not {value}")
+        return number
+    values, batch = as_tensor(name, value), field.shape[: -grid.ndim]
+    if is_readable(values) and not bool(((values >= 0) & values.isfinite()).all()):
+        raise ValueError(f"{name} must be finite and at least 0 for every member")
+    if values.ndim > len(batch) or any(
+        n not in (1, m) for n, m in zip(values.shape[::-1], batch[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"{name} must be a number or have the batch shape {tuple(batch)}, not {tuple(values.shape)}"
+        )
+    return values.to(field.device, parameter_dtype(field)).expand(batch)
+
+
+def parameter_dtype(field: Tensor) -> torch.dtype:
+    return torch.float32 if field.is_mps else torch.float64
+
+
+def result_dtype(original: Any, field: Tensor) -> torch.dtype:
+    """Half precisions are computed in float32, and then given back."""
+    if isinstance(original, Tensor):
+        return original.dtype if original.is_floating_point() else field.dtype
+    return torch.float16 if isinstance(original, np.ndarray) and original.dtype.char == "e" else field.dtype
+
+
+def like(original: Any, result: Tensor) -> Any:
+    """`result` as a tensor if `original` is one, and otherwise as a NumPy array."""
+    if isinstance(original, Tensor):
+        return result
+    if result.requires_grad:
+        raise TypeError("a parameter needs gradients, so the field must be a tensor too, not a NumPy array")
+    return result.numpy()
+
+
+def evaluate(operator: Operator, original: Array, out: Array | None, *arguments: Any) -> Array:
+    """Apply `operator`, and return the kind of array and the dtype of `original`."""
+    if out is not None:
+        _evaluate_into(operator, original, out, arguments)
+        return out
+    # The usual call goes straight to its kernel: on a small field, each layer of Python shows.
+    if is_intercepted():
+        result = operator(*arguments)
+    elif (result := getattr(backend.kernels, operator.name)(None, *arguments)) is None:
+        result = operator.call_declined(*arguments)
+    if original is arguments[0]:
+        return result
+    dtype = result_dtype(original, result)
+    return like(original, result if dtype is result.dtype else result.to(dtype))
+
+
+def _evaluate_into(operator: Operator, original: Any, out: Any, arguments: tuple[Any, ...]) -> None:
+    field, tensors = arguments[0], arguments[: operator.tensors]
+    target = _writable(out, original)
+    shape, dtype = operator.result_shape(*arguments), result_dtype(original, field)
+    if (target.shape, target.dtype, target.device) != (shape, dtype, field.device):
+        raise ValueError(
+            f"out must have shape {tuple(shape)} and dtype {dtype} on {field.device}, "
+            f"not {tuple(target.shape)} and {target.dtype} on {target.device}"
+        )
+    if not target.is_contiguous() and any(
+        n > 1 and not step for n, step in zip(shape, target.stride(), strict=True)
+    ):
+        raise ValueError("out must not repeat its elements, as an expanded array does")
+    if torch.is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in (target, *tensors)):
+        raise ValueError(
+            "out records no gradients, but an argument needs them; leave out away or use torch.no_grad()"
+        )
+
+    readable = not is_tracked() and all(is_readable(t) for t in (target, *tensors) if isinstance(t, Tensor))
+    for i, tensor in enumerate(tensors if readable else ()):
+        in_place = operator.in_place and i == operator.fields - 1
+        if isinstance(tensor, Tensor) and _overlap(target, tensor, allow_same=in_place):
+            hint = "; it may be the field itself, but not a part of it" if in_place else ""
+            raise ValueError(f"out shares memory with an input that is still to be read{hint}")
+    if (
+        readable
+        and dtype is field.dtype
+        and getattr(backend.kernels, operator.name)(target, *arguments) is not None
+    ):
+        torch.autograd.graph.increment_version(target)
+    else:
+        target.copy_(operator(*arguments))
+
+
+def _writable(out: Any, original: Any) -> Tensor:
+    kind = Tensor if isinstance(original, Tensor) else np.ndarray
+    if not isinstance(out, kind):
+        raise TypeError(f"out must be a {kind.__name__} like the input, not {type(out).__name__}")
+    if isinstance(out, Tensor):
+        return out
+    if (
+        not (out.flags.behaved and out.dtype.isnative and out.dtype.kind == "f")
+        or min(out.strides, default=0) < 0
+    ):
+        raise ValueError(
+            "out must be a writable array of floats, aligned, in native byte order and not reversed"
+        )
+    return torch.from_numpy(out)
+
+
+def _overlap(a: Tensor, b: Tensor, allow_same: bool) -> bool:
+    if allow_same and a.data_ptr() == b.data_ptr() and a.stride() == b.stride():
+        return False
+    if a.is_contiguous() and b.is_contiguous():
+        return a.data_ptr() < b.data_ptr() + b.nbytes and b.data_ptr() < a.data_ptr() + a.nbytes
+    return a.dtype in _NATIVE and np.shares_memory(a.detach().numpy(), b.detach().numpy())

@@ -1,0 +1,267 @@
+"""Makes a kernel and its derivative rules into a torch operator. All use of torch's internals is here.
+
+`torch.library.register_autograd` would be the public way, but under it `torch.func.jvp` silently returns
+zeros. So each operator gets the kind of autograd kernel that torch's own have: one that records a single
+level of differentiation, and redispatches for the levels below.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _dispatch_keys,
+    _get_tracing_state,
+    _len_torch_dispatch_stack,
+)
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+from torch.compiler import is_compiling
+
+from acfast import backend
+from acfast.grid import decode
+
+_C: Any = torch._C
+_library = torch.library.Library("acfast", "DEF")
+_PARAMETERS = {"alpha", "dt", "kappa", "weight"}
+
+
+def _keys(tensor: Tensor) -> int:
+    return int(_dispatch_keys(tensor).raw_repr())
+
+
+def _ordinary_keys(inference: bool) -> int:
+    with torch.inference_mode(inference), torch.utils._python_dispatch._disable_current_modes():
+        return _keys(torch.empty(0, device="cpu"))
+
+
+# Any other keys mean a view that is lazily negated, a wrapper, a subclass, another device or layout.
+_ORDINARY = {_ordinary_keys(False), _ordinary_keys(True)}
+
+
+def is_intercepted() -> Any:
+    """Whether a tracer, a transform or forward mode needs to see each operation."""
+    return (
+        is_compiling()
+        or forward_ad._current_level >= 0
+        or _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
+        or _get_tracing_state()
+    )
+
+
+def is_tracked(*values: Any) -> bool:
+    """Whether an operation on `values` may be differentiated or traced."""
+    return bool(is_intercepted()) or (
+        torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values)
+    )
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether `tensor` is ordinary CPU memory, whose values can be looked at now."""
+    return not is_intercepted() and _keys(tensor) in _ORDINARY
+
+
+def _same_shape(field: Tensor, *_: Any) -> Sequence[int]:
+    return field.shape
+
+
+def grid_shape(*arguments: Any) -> list[int]:
+    """The shape of the grid whose code is the first list among an operator's arguments."""
+    return [axis.size for axis in decode(next(a for a in arguments if isinstance(a, list | tuple)))]
+
+
+@dataclass
+class Operator:
+    """A registered operator `torch.ops.acfast.<name>`, run by the kernel of that name in `csrc/bindings.cpp`.
+
+    Its arguments are fields, then parameters, then plain values. The fields share a shape and dtype. A
+    parameter is a tensor of their batch shape or a scalar tensor, and may be a float in a call to this object.
+
+    Attributes:
+        schema: The signature, in torch's notation.
+        core: The shape of one member of the fields, from the arguments.
+        result_shape: The shape of the result, from the arguments, unless it is that of the fields.
+        plain: Computes the result in plain torch, from the arguments.
+        vjp: The cotangents of the tensors, from `(which are needed, cotangent, result, *arguments)`.
+        jvp: The tangent of the result, from `(tangents of the tensors, result, *arguments)`.
+        linear: Whether `vjp` reads neither fields nor result, as long as no parameter needs a gradient.
+        reads_result: Whether the rules read the result. They get None otherwise.
+        in_place: Whether the kernel may write over the last of the fields.
+        record: Records a call that needs gradients, from `(record one node, *arguments)`.
+    """
+
+    schema: str
+    plain: Callable[..., Any]
+    vjp: Callable[..., Sequence[Tensor | None]]
+    jvp: Callable[..., Any]
+    core: Callable[..., Sequence[int]] = grid_shape
+    result_shape: Callable[..., Sequence[int]] = _same_shape
+    linear: bool = False
+    reads_result: bool = False
+    in_place: bool = False
+    record: Callable[..., Any] = lambda node, *arguments: node(*arguments)
+
+    def __post_init__(self) -> None:
+        self.name = _library.define(self.schema, tags=(torch.Tag.pt2_compliant_tag,))
+        self.op = getattr(torch.ops.acfast, self.name).default
+        names = [a.name for a in self.op._schema.arguments if isinstance(a.type, torch.TensorType)]
+        self.tensors, self.fields = len(names), len(set(names) - _PARAMETERS)
+        self._node = _autograd_node(self)
+        _library.impl(self.name, self._kernel, "CompositeExplicitAutograd")
+        _library.impl(self.name, self._autograd, "Autograd", with_keyset=True)
+        torch.library.register_fake(self.op, self._fake, lib=_library)
+        torch.library.register_vmap(self.op, self._vmap, lib=_library)
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Apply the operator to checked arguments.
+
+        The dispatcher costs several times a small kernel. When nothing is watching, it is left out.
+        """
+        if is_intercepted():
+            return self._dispatch(*arguments)
+        result = getattr(backend.kernels, self.name)(None, *arguments)
+        return self.call_declined(*arguments) if result is None else result
+
+    def call_declined(self, *arguments: Any) -> Any:
+        """The rest of a call that nothing intercepts, once the kernel has declined to take it directly."""
+        needs_gradients = after_float = False
+        for value in arguments[: self.tensors]:
+            if type(value) is float:
+                after_float = True
+            elif after_float or _dispatch_keys(value).raw_repr() not in _ORDINARY:
+                return self._dispatch(*arguments)
+            elif value.requires_grad:
+                needs_gradients = torch.is_grad_enabled()
+        if needs_gradients:
+            return self.record(self._record_directly, *arguments)
+        result = getattr(backend.kernels, self.name)(self.allocate(*arguments), *arguments)
+        return self._dispatch(*arguments) if result is None else result
+
+    def allocate(self, field: Tensor, *rest: Any) -> Any:
+        return field.new_empty(self.result_shape(field, *rest))
+
+    def _record_directly(self, *arguments: Any) -> Any:
+        return self._node.apply(self.__call__, arguments[self.tensors :], *arguments[: self.tensors])
+
+    def _dispatch(self, *arguments: Any) -> Any:
+        if any(
+            isinstance(value, Tensor) and value.layout != torch.strided for value in arguments[: self.tensors]
+        ):
+            raise TypeError("acfast takes dense tensors; call to_dense() first")
+        tensors = [
+            value
+            if isinstance(value, Tensor)
+            else torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
+            for value in arguments[: self.tensors]
+        ]
+        return self.op(*tensors, *arguments[self.tensors :])
+
+    def _verify(self, *arguments: Any) -> None:
+        """Anyone can call the registered operator, so it trusts nothing."""
+        first, core = arguments[0], tuple(self.core(*arguments))
+        batch = first.shape[: first.ndim - len(core)]
+        if first.dtype not in (torch.float32, torch.float64) or first.shape != (*batch, *core):
+            raise ValueError(
+                f"acfast::{self.name} takes float32 or float64 fields whose shape ends in {core}"
+            )
+        for field in arguments[1 : self.fields]:
+            if (field.shape, field.dtype, field.device) != (first.shape, first.dtype, first.device):
+                raise ValueError(f"acfast::{self.name} takes fields of one shape, dtype and device")
+        for parameter in arguments[self.fields : self.tensors]:
+            if parameter.ndim and (parameter.shape != batch or parameter.device != first.device):
+                raise ValueError(f"acfast::{self.name} takes parameters of shape () or {tuple(batch)}")
+
+    def _fake(self, *arguments: Any) -> Any:
+        self._verify(*arguments)
+        return self.allocate(*arguments)
+
+    def _kernel(self, *arguments: Any) -> Any:
+        result = self._fake(*arguments)
+        done = arguments[0].is_cpu and getattr(backend.kernels, self.name)(result, *arguments) is not None
+        if not done and arguments[0].numel():
+            packed = [
+                a.contiguous() if isinstance(a, Tensor) else a for a in arguments
+            ]  # so sums keep one order
+            for slot, value in zip(_each(result), _each(self.plain(*packed)), strict=True):
+                slot.copy_(value)
+        return result
+
+    def _autograd(self, keys: Any, *arguments: Any) -> Any:
+        modes = torch.is_grad_enabled(), _C._is_fwd_grad_enabled()
+
+        def below(*arguments: Any) -> Any:
+            with (
+                torch.set_grad_enabled(modes[0]),
+                forward_ad._set_fwd_grad_enabled(modes[1]),
+                _C._AutoDispatchBelowAutograd(),
+            ):
+                return self.op.redispatch(keys & _C._after_autograd_keyset, *arguments)
+
+        def node(*arguments: Any) -> Any:
+            with enable_single_level_autograd_function():
+                return self._node.apply(below, arguments[self.tensors :], *arguments[: self.tensors])
+
+        needs_gradients = modes[0] and any(t.requires_grad for t in arguments[: self.tensors])
+        return self.record(node, *arguments) if needs_gradients else node(*arguments)
+
+    def _vmap(self, info: Any, dims: Sequence[int | None], *arguments: Any) -> Any:
+        """The mapped axis becomes the first batch axis."""
+        tensors = [
+            t.expand(info.batch_size, *t.shape) if dim is None else t.movedim(dim, 0)
+            for t, dim in zip(arguments[: self.tensors], dims, strict=False)
+        ]
+        batch = tensors[0].shape[: -len(self.core(*tensors, *arguments[self.tensors :]))]
+        for i in range(self.fields, self.tensors):
+            tensors[i] = per_member(tensors[i], len(batch)).to(tensors[0].device).expand(batch)
+        result = self.op(*tensors, *arguments[self.tensors :])
+        return result, (0,) * len(result) if isinstance(result, tuple) else 0
+
+
+def per_member(parameter: Tensor, ndim: int) -> Tensor:
+    """`parameter` with trailing axes of length 1, to broadcast against `ndim` axes that start with its own."""
+    return (
+        parameter.reshape(*parameter.shape, *[1] * (ndim - parameter.ndim)) if parameter.ndim else parameter
+    )
+
+
+def _each(result: Any) -> tuple[Tensor, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def _autograd_node(operator: Operator) -> Any:
+    """The node takes the function that computes the result, the plain values, and then the tensors."""
+    fields = operator.fields
+
+    def forward(ctx: Any, compute: Callable[..., Any], plain: tuple[Any, ...], *tensors: Any) -> Any:
+        result = compute(*tensors, *plain)
+        saved, rest = [result if operator.reads_result else None, *tensors], plain
+        while type(saved[-1]) is float:
+            rest = (saved.pop(), *rest)
+        ctx.rest = rest
+        if forward_ad._current_level >= 0:
+            ctx.save_for_forward(*saved)
+        if operator.linear and not any(ctx.needs_input_grad[2 + fields :]):
+            saved[: 1 + fields] = [None] * (1 + fields)
+        ctx.save_for_backward(*saved)
+        return result
+
+    def backward(ctx: Any, cotangent: Any, *more: Tensor) -> tuple[Tensor | None, ...]:
+        needs = ctx.needs_input_grad[2:]
+        gradients = operator.vjp(
+            needs, (cotangent, *more) if more else cotangent, *ctx.saved_tensors, *ctx.rest
+        )
+        return None, None, *[g if need else None for g, need in zip(gradients, needs, strict=True)]
+
+    def jvp(ctx: Any, _compute: None, _plain: None, *tangents: Tensor) -> Any:
+        # Forward mode stays on for the outer levels, so this level's tangents have to be taken off.
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [t if t is None else forward_ad.unpack_dual(t, level=0).primal for t in ctx.saved_tensors]
+            return operator.jvp(tangents, *saved, *ctx.rest)
+
+    rules = {"forward": staticmethod(forward), "backward": staticmethod(backward), "jvp": staticmethod(jvp)}
+    return type(f"acfast_{operator.name}", (_SingleLevelFunction,), rules)

@@ -1,0 +1,210 @@
+"""The resolvent, and the IMEX-Euler steps that are built on it."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acfast import _checks, potentials
+from acfast.grid import Code, Grid, homogeneous
+from acfast.ops import _plain
+from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, evaluate, parameter_dtype
+from acfast.ops._operator import Operator
+from acfast.ops._plain import dot, scaled
+from acfast.ops.stencils import LAPLACIAN
+from acfast.potentials import Polynomial, require_potential
+
+
+def resolvent(
+    u: Array, grid: Grid, alpha: PerMember, method: str = "auto", *, out: Array | None = None
+) -> Array:
+    """`(I - αΔ)⁻¹ u`, to round-off at any `alpha` ≥ 0. `out` may be `u`.
+
+    The result takes the grid's Dirichlet values. `method` may force `"thomas"` (1D only) or `"fft"`.
+    """
+    field = as_field(u, grid)
+    if _checks.one_of("method", method, ("auto", "thomas", "fft")) == "thomas" and grid.ndim > 1:
+        raise ValueError(f"method 'thomas' solves along one axis; a {grid.ndim}D grid takes 'auto' or 'fft'")
+    return evaluate(
+        RESOLVENT, u, out, field, as_parameter("alpha", alpha, field, grid), grid.code, method == "fft"
+    )
+
+
+def imex_step(
+    u: Array,
+    grid: Grid,
+    eps: PerMember,
+    dt: PerMember,
+    steps: int = 1,
+    potential: Polynomial = potentials.DEFAULT,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """The state after `steps` times `u ← (I - dt ε² Δ)⁻¹ (u - dt F'(u))`. `out` may be `u`.
+
+    Unlike `simulate`, this takes `dt` as given, stable or not. Its backward pass holds about `2 √steps` states.
+    """
+    field = as_field(u, grid)
+    time = as_parameter("dt", dt, field, grid)
+    alpha = time * as_parameter("eps", eps, field, grid) ** 2
+    code, steps = require_potential(potential).code, _checks.integer("steps", steps)
+    if steps >= 2**48:
+        raise ValueError(f"steps must be below 2**48, not {steps}")
+    return evaluate(IMEX, u, out, field, alpha, time, grid.code, code, steps)
+
+
+def _resolvent_vjp(
+    needs: Sequence[bool], g: Tensor, result: Tensor, u: Tensor, alpha: Tensor, grid: Code, by_fft: bool
+) -> list[Tensor | None]:
+    w = RESOLVENT(g, alpha, homogeneous(grid), by_fft)
+    return [w, dot(w, LAPLACIAN(result, grid), grid) if needs[1] else None]
+
+
+def _resolvent_jvp(
+    tangents: Sequence[Tensor], result: Tensor, u: Tensor, alpha: Tensor, grid: Code, by_fft: bool
+) -> Any:
+    return RESOLVENT(
+        tangents[0] + scaled(tangents[1], LAPLACIAN(result, grid)), alpha, homogeneous(grid), by_fft
+    )
+
+
+RESOLVENT: Operator = Operator(
+    "resolvent(Tensor u, Tensor alpha, float[] grid, bool by_fft) -> Tensor",
+    plain=_plain.resolvent,
+    vjp=_resolvent_vjp,
+    jvp=_resolvent_jvp,
+    linear=True,
+    reads_result=True,
+    in_place=True,
+)
+
+
+def _in_segments(
+    node: Callable[..., Tensor], u: Tensor, alpha: Tensor, dt: Tensor, grid: Code, potential: Code, steps: int
+) -> Tensor:
+    """Record one node for every √steps steps. Each keeps its first state, and its adjoint recomputes the rest."""
+    cheap = (4 << 20) // max(
+        int(u.numel()) * u.element_size(), 1
+    )  # so many states cost less than a node does
+    length = max(math.isqrt(steps), min(cheap, 256), 1)
+    for done in range(0, max(steps, 1), length):
+        u = node(u, alpha, dt, grid, potential, min(length, steps - done))
+    return u
+
+
+def _imex_vjp(
+    needs: Sequence[bool], g: Tensor, _: None, u: Tensor, alpha: Tensor, dt: Tensor, *rest: Any
+) -> list[Tensor | None]:
+    by_parameters = needs[1] or needs[2]
+    by_field, sums = IMEX_ADJOINT(u, g, alpha, dt, *rest, by_parameters)
+    return [by_field, *(sums.unbind(-1) if by_parameters else (None, None))]
+
+
+def _tangent_step(
+    u: Tensor,
+    du: Tensor,
+    alpha: Tensor,
+    d_alpha: Tensor,
+    dt: Tensor,
+    d_dt: Tensor,
+    grid: Code,
+    potential: Code,
+) -> tuple[Tensor, Tensor]:
+    derivative = potentials.decode(potential).derivative
+    after = IMEX(u, alpha, dt, grid, potential, 1)
+    explicit = du - scaled(dt, derivative(u, 2) * du) - scaled(d_dt, derivative(u))
+    return after, RESOLVENT(
+        explicit + scaled(d_alpha, LAPLACIAN(after, grid)), alpha, homogeneous(grid), False
+    )
+
+
+def _imex_jvp(
+    tangents: Sequence[Tensor],
+    _: None,
+    u: Tensor,
+    alpha: Tensor,
+    dt: Tensor,
+    grid: Code,
+    potential: Code,
+    steps: int,
+) -> Tensor:
+    du, d_alpha, d_dt = tangents
+    for _step in range(steps):
+        u, du = _tangent_step(u, du, alpha, d_alpha, dt, d_dt, grid, potential)
+    return du if steps else du.clone()
+
+
+IMEX: Operator = Operator(
+    "imex(Tensor u, Tensor alpha, Tensor dt, float[] grid, float[] potential, int steps) -> Tensor",
+    plain=_plain.imex,
+    vjp=_imex_vjp,
+    jvp=_imex_jvp,
+    in_place=True,
+    record=_in_segments,
+)
+
+
+def _adjoint_tangents(
+    tangents: Sequence[Tensor],
+    u: Tensor,
+    g: Tensor,
+    alpha: Tensor,
+    dt: Tensor,
+    grid: Code,
+    potential: Code,
+    steps: int,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The tangents of the final state, and of the adjoint's two results: its recurrence, differentiated."""
+    du, dg, d_alpha, d_dt = tangents
+    derivative, linear = potentials.decode(potential).derivative, homogeneous(grid)
+    states = [(u, du)]
+    for _ in range(steps):
+        states.append(_tangent_step(*states[-1], alpha, d_alpha, dt, d_dt, grid, potential))
+    sums = u.new_zeros(*u.shape[: -(len(grid) // 5)], 2)
+    for (u, du), (after, d_after) in zip(states[-2::-1], states[:0:-1], strict=True):
+        w = RESOLVENT(g, alpha, linear, False)
+        dw = RESOLVENT(dg + scaled(d_alpha, LAPLACIAN(w, linear)), alpha, linear, False)
+        curvature = derivative(u, 2)
+        g = w - scaled(dt, curvature * w)
+        dg = dw - scaled(dt, curvature * dw + derivative(u, 3) * du * w) - scaled(d_dt, curvature * w)
+        by_alpha = dot(dw, LAPLACIAN(after, grid), grid) + dot(w, LAPLACIAN(d_after, linear), grid)
+        by_dt = -dot(dw, derivative(u), grid) - dot(w, curvature * du, grid)
+        sums = sums + torch.stack([by_alpha, by_dt], -1)
+    return states[-1][1], dg, sums
+
+
+def _adjoint_jvp(tangents: Sequence[Tensor], _: None, *arguments: Any) -> tuple[Tensor, Tensor]:
+    *rest, by_parameters = arguments
+    _state, by_field, sums = _adjoint_tangents(tangents, *rest)
+    return by_field.clone(), (sums if by_parameters else sums[..., :0].clone()).to(parameter_dtype(sums))
+
+
+def _adjoint_vjp(
+    _: Any, cotangents: Sequence[Tensor], result: None, u: Tensor, *arguments: Any
+) -> list[Tensor]:
+    """The adjoint is the gradient of `g · imex(u, alpha, dt)`. Hessians are symmetric, so its vjp is a jvp."""
+    *rest, by_parameters = arguments
+    d_alpha, d_dt = cotangents[1].unbind(-1) if by_parameters else u.new_zeros(2)
+    by_g, by_u, sums = _adjoint_tangents((cotangents[0], torch.zeros_like(u), d_alpha, d_dt), u, *rest)
+    return [by_u, by_g, *sums.unbind(-1)]
+
+
+class _Adjoint(Operator):
+    """Also returns each member's derivatives by `alpha` and `dt`, along a last axis that is empty if not asked."""
+
+    def allocate(self, field: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        batch, by_parameters = field.shape[: -len(self.core(*rest))], rest[-1]
+        return super().allocate(field), field.new_empty(
+            *batch, 2 * by_parameters, dtype=parameter_dtype(field)
+        )
+
+
+IMEX_ADJOINT: Operator = _Adjoint(
+    "imex_adjoint(Tensor u, Tensor g, Tensor alpha, Tensor dt, float[] grid, float[] potential, int steps, "
+    "bool by_parameters) -> (Tensor, Tensor)",
+    plain=_plain.imex_adjoint,
+    vjp=_adjoint_vjp,
+    jvp=_adjoint_jvp,
+)

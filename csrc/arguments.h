@@ -1,0 +1,196 @@
+// From the Python arguments of an operator to those of a kernel. Whatever steers a kernel is checked here.
+#pragma once
+
+#include <stdexcept>
+#include <vector>
+
+#include "kernels.h"
+#include "torch_api.h"
+
+namespace acfast {
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+// A short list or tuple of numbers.
+class Numbers {
+ public:
+  explicit Numbers(py::handle sequence) : sequence_(sequence.ptr()) {
+    require(PyTuple_Check(sequence_) || PyList_Check(sequence_), "a code must be a list of numbers");
+  }
+  int size() const { return int(std::min<Py_ssize_t>(PySequence_Fast_GET_SIZE(sequence_), 1000)); }
+  double operator[](int i) const {
+    const double value = PyFloat_AsDouble(PySequence_Fast_GET_ITEM(sequence_, i));
+    if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
+    return value;
+  }
+
+ private:
+  PyObject* sequence_;
+};
+
+// From `Grid.code`: size, boundary, spacing and the two wall values of each axis, outermost first.
+inline Grid decode_grid(py::handle sequence) {
+  const Numbers code(sequence);
+  const char* const invalid = "grid must be the code of a Grid";
+  Grid grid{code.size() / 5, {}};
+  require(code.size() % 5 == 0 && 1 <= grid.ndim && grid.ndim <= 3, invalid);
+  double points = 1;
+  for (int a = 0; a < grid.ndim; ++a) {
+    const int i = (grid.ndim - 1 - a) * 5;
+    const double size = code[i], boundary = code[i + 1], spacing = code[i + 2], low = code[i + 3],
+                 high = code[i + 4];
+    const bool plain = (boundary == double(Boundary::periodic) || boundary == double(Boundary::neumann)) &&
+                       low == 0 && high == 0;
+    require(size >= 1 && (points *= size) <= 0x1p40 && spacing > 0 &&
+                (plain || boundary == double(Boundary::dirichlet)),
+            invalid);
+    grid.axis[a] = {Index(size), Boundary(int(boundary)), 1 / spacing, {low, high}};
+  }
+  return grid;
+}
+
+// From `Polynomial.code`: the form and its terms. An empty code is the flat potential.
+inline Potential decode_potential(py::handle sequence) {
+  const Numbers code(sequence);
+  if (code.size() == 0) return {};
+  const int terms = code.size() - 1;
+  require(code[0] == double(Potential::Form::double_well)
+              ? terms == 3
+              : code[0] == double(Potential::Form::polynomial) && 1 <= terms && terms <= Potential::max_terms,
+          "potential must be the code of a DoubleWell or a Polynomial");
+  Potential potential{Potential::Form(int(code[0])), terms};
+  for (int i = 0; i < terms; ++i) potential.term[i] = code[i + 1];
+  return potential;
+}
+
+// Becomes a field of either precision.
+struct AnyField {
+  Index address, stride;
+
+  template <class T>
+  operator Field<T>() const {
+    return {reinterpret_cast<T*>(address), stride};
+  }
+};
+
+// Whether a kernel may read `value` without torch's knowledge: a float, or plain memory that needs no
+// gradient.
+inline bool is_ordinary(py::handle value) {
+  if (PyFloat_Check(value.ptr())) return true;
+  const Torch& t = torch();
+  if (!py::type::handle_of(value).is(t.tensor_type)) return false;
+  if (!t.is_cpu.is_set(value) || t.is_neg.holds(value)) return false;
+  if (t.requires_grad.is_set(value) && t.is_grad_enabled.holds(t.module)) return false;
+  try {
+    return t.data_ptr.integer(value) != 0;
+  } catch (const py::error_already_set&) {
+    return false;  // a wrapper or a sparse tensor
+  }
+}
+
+// The tensors of one call. Any copy that is made of one lives as long as this does.
+class Tensors {
+ public:
+  // `model` has the call's dtype, and `size` elements for each member.
+  Tensors(py::handle model, Index size)
+      : bytes(torch().element_size.integer(model)),
+        members(torch().numel.integer(model) / size),
+        model_(model) {
+    require(bytes == sizeof(float) || bytes == sizeof(double), "fields must be float32 or float64");
+  }
+
+  const Index bytes, members;
+  py::object result;
+
+  AnyField input(py::handle tensor, Index size) {
+    if (!tensor.is(model_)) verify(tensor, size, bytes);
+    if (const Index stride = member_stride(tensor, size); stride >= 0)
+      return {address(tensor, bytes), stride};
+    return {address(copies_.emplace_back(torch().contiguous.call(tensor)), bytes), size};
+  }
+
+  // A given result. If its members are not packed, the kernel writes to a copy that `deliver` brings back.
+  AnyField output(py::handle tensor, Index size) {
+    verify(tensor, size, bytes);
+    result = py::reinterpret_borrow<py::object>(tensor);
+    if (const Index stride = member_stride(tensor, size); stride >= size)
+      return {address(tensor, bytes), stride};
+    stand_in_ = tensor.attr("new_empty")(torch().size.call(tensor));
+    return {address(stand_in_, bytes), size};
+  }
+
+  // A new result. Its shape is the model's batch, then `components` unless that is 0, then `kept` of the
+  // model's last `ndim` axes.
+  AnyField new_output(int ndim, int components, int kept, Index size) {
+    const py::object shape = torch().size.call(model_), count = py::int_(components);
+    const Py_ssize_t batch = PyTuple_GET_SIZE(shape.ptr()) - ndim;
+    require(0 <= batch && batch <= 64, "a field must have the axes of its grid, and at most 64 more");
+    PyObject* arguments[70] = {model_.ptr()};
+    std::size_t n = 1;
+    for (Py_ssize_t d = 0; d < batch + kept; ++d) {
+      if (d == batch && components) arguments[n++] = count.ptr();
+      arguments[n++] = PyTuple_GET_ITEM(shape.ptr(), d);
+    }
+    result = n > 1 ? torch().new_empty.call(arguments, n) : model_.attr("new_empty")(py::tuple());
+    return {address(result, bytes), size};
+  }
+
+  void deliver() const {
+    if (stand_in_) result.attr("copy_")(stand_in_);
+  }
+
+  double* doubles(py::handle tensor, Index size) const {
+    verify(tensor, size, sizeof(double));
+    require(torch().is_contiguous.holds(tensor), "a tensor of sums must be contiguous");
+    return reinterpret_cast<double*>(address(tensor, sizeof(double)));
+  }
+
+  Parameter parameter(py::handle value) {
+    if (PyFloat_Check(value.ptr())) return {PyFloat_AS_DOUBLE(value.ptr())};
+    if (torch().numel.integer(value) == 1 && torch().is_cpu.is_set(value))
+      return {torch().item.call(value).cast<double>()};
+    const bool single = torch().element_size.integer(value) == sizeof(float);
+    const Index element_size = single ? sizeof(float) : sizeof(double);
+    verify(value, 1, element_size);
+    Index stride = member_stride(value, 1);
+    if (stride < 0) value = copies_.emplace_back(torch().contiguous.call(value)), stride = 1;
+    return {0, reinterpret_cast<const void*>(address(value, element_size)), stride, single};
+  }
+
+ private:
+  void verify(py::handle tensor, Index size, Index element_size) const {
+    require(torch().numel.integer(tensor) == members * size &&
+                torch().element_size.integer(tensor) == element_size,
+            "a tensor does not have the size or dtype that its operator expects");
+  }
+
+  Index address(py::handle tensor, Index alignment) const {
+    const Index result = torch().data_ptr.integer(tensor);
+    require(members == 0 || (result != 0 && result % alignment == 0), "a tensor has no aligned memory");
+    return result;
+  }
+
+  // The distance between members of `size` elements, or -1 unless each is contiguous and they are evenly
+  // spaced.
+  static Index member_stride(py::handle tensor, Index size) {
+    if (torch().is_contiguous.holds(tensor)) return size;
+    const py::tuple shape = torch().size.call(tensor), strides = torch().stride.call(tensor);
+    Index covered = 1, stride = -1;
+    for (std::size_t d = shape.size(); d-- > 0;) {
+      const Index length = shape[d].cast<Index>(), step = strides[d].cast<Index>();
+      if (length == 1) continue;
+      if (covered == size) stride = step;
+      if (step != (stride < 0 ? covered : stride * (covered / size))) return -1;
+      covered *= length;
+    }
+    return stride;
+  }
+
+  py::handle model_;
+  py::object stand_in_;
+  std::vector<py::object> copies_;
+};
+
+}  // namespace acfast

@@ -1,0 +1,80 @@
+// The grid, and the one ghost rule under every stencil and solve.
+#pragma once
+
+#include "core/number.h"
+
+namespace acfast {
+
+enum class Boundary { periodic, neumann, dirichlet };
+enum Side { low, high };
+
+// A point inside the grid, and the sign with which a point outside repeats it.
+struct Image {
+  Index index;
+  int sign;
+};
+
+// The ghost beyond either end is `sign() * u[source(side)] + offset(side)`.
+struct Axis {
+  Index size = 1;
+  Boundary boundary = Boundary::periodic;
+  double inverse_spacing = 1;
+  double wall[2] = {0, 0};  // Dirichlet values; zero on other axes
+
+  ACFAST_INLINE bool periodic() const { return boundary == Boundary::periodic; }
+  ACFAST_INLINE int sign() const { return boundary == Boundary::dirichlet ? -1 : 1; }
+  ACFAST_INLINE double offset(Side side) const { return 2 * wall[side]; }
+  ACFAST_INLINE Index edge(Side side) const { return side == low ? 0 : size - 1; }
+  ACFAST_INLINE Index source(Side side) const { return periodic() ? size - 1 - edge(side) : edge(side); }
+
+  template <class V>
+  ACFAST_INLINE V ghost(Side side, V source_value) const {
+    return sign() > 0 ? source_value : V(offset(side)) - source_value;
+  }
+
+  // The ghost rule without its offset, applied as often as it takes to bring `i` inside.
+  ACFAST_INLINE Image image(Index i) const {
+    const Index period = periodic() ? size : 2 * size, j = (i % period + period) % period;
+    return j < size ? Image{j, 1} : Image{period - 1 - j, sign()};
+  }
+
+  // r = α / dx², the weight of this axis's second difference in αΔ.
+  ACFAST_INLINE double stiffness(double alpha) const { return alpha * inverse_spacing * inverse_spacing; }
+
+  // The same axis with zero on Dirichlet walls, which makes Δ linear.
+  Axis homogeneous() const { return {size, boundary, inverse_spacing}; }
+};
+
+// Axes are listed innermost first, so axis 0 is contiguous. Those past `ndim` have one point.
+struct Grid {
+  int ndim = 1;
+  Axis axis[3];
+
+  ACFAST_INLINE Index points() const { return axis[0].size * axis[1].size * axis[2].size; }
+
+  ACFAST_INLINE double cell_volume() const {
+    return 1 / (axis[0].inverse_spacing * axis[1].inverse_spacing * axis[2].inverse_spacing);
+  }
+
+  // Σr over the axes. The eigenvalues of I - αΔ lie between 1 and 1 + 4Σr.
+  ACFAST_INLINE double stiffness(double alpha) const {
+    double sum = 0;
+    for (int a = 0; a < ndim; ++a) sum += axis[a].stiffness(alpha);
+    return sum;
+  }
+
+  Grid homogeneous() const {
+    return {ndim, {axis[0].homogeneous(), axis[1].homogeneous(), axis[2].homogeneous()}};
+  }
+
+  // The same Laplacian on fewer axes: a single point that is its own ghost adds nothing.
+  Grid squeezed() const {
+    Grid result{0, {}};
+    for (int a = 0; a < ndim; ++a)
+      if (axis[a].size > 1 || axis[a].sign() < 0) result.axis[result.ndim++] = axis[a];
+    if (result.ndim == 0) result.ndim = 1;
+    return result;
+  }
+};
+
+}  // namespace acfast

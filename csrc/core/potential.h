@@ -1,0 +1,126 @@
+// Bulk energy densities F(u), each times a constant factor.
+#pragma once
+
+#include "core/number.h"
+
+namespace acfast {
+
+// What the caller asks for. `with_potential` turns it into one of the formulas below.
+struct Potential {
+  enum class Form { flat, double_well, polynomial };
+  static constexpr int max_terms = 17;
+
+  Form form = Form::flat;
+  int terms = 0;
+  double term[max_terms] = {};  // a double well's two minima and its barrier, or coefficients from u⁰ up
+};
+
+// In each formula, constants have the type T. The factor has the type K: that too, or one T for each lane.
+
+// F = 0.
+struct Flat {
+  template <class K>
+  ACFAST_INLINE Flat times(K) const {
+    return {};
+  }
+  template <class V>
+  ACFAST_INLINE V value(V) const {
+    return V(0);
+  }
+  template <class V>
+  ACFAST_INLINE V plus_slope(V sum, V) const {
+    return sum;
+  }
+  template <class V>
+  ACFAST_INLINE V curvature(V) const {
+    return V(0);
+  }
+};
+
+// F = k/4 (v² - w²)² with v = u - centre. Unlike its expansion, this does not cancel near the wells.
+template <class T, class K = T>
+struct DoubleWell {
+  T centre, w2;
+  K k;
+
+  ACFAST_INLINE static DoubleWell from(const Potential& p) {
+    const double w = (p.term[1] - p.term[0]) / 2;
+    return {T(p.term[0] + w), T(w * w), T(4 * p.term[2] / (w * w * w * w))};
+  }
+  template <class Factor>
+  ACFAST_INLINE DoubleWell<T, Factor> times(Factor factor) const {
+    return {centre, w2, factor * k};
+  }
+  template <class V>
+  ACFAST_INLINE V value(V u) const {
+    const V v = u - centre, q = v * v - w2;
+    return k * T(0.25) * q * q;
+  }
+  template <class V>
+  ACFAST_INLINE V plus_slope(V sum, V u) const {
+    const V v = u - centre;
+    return sum + (k * v) * (v * v - w2);
+  }
+  template <class V>
+  ACFAST_INLINE V curvature(V u) const {
+    const V v = u - centre;
+    return k * (T(3) * v * v - w2);
+  }
+};
+
+template <class T>
+struct Coefficients {
+  int terms;
+  T of[3][Potential::max_terms];  // F, F' and F''
+
+  ACFAST_INLINE explicit Coefficients(const Potential& p) : terms(p.terms) {
+    for (int i = 0; i < terms; ++i)
+      of[0][i] = T(p.term[i]), of[1][i] = T(p.term[i] * i), of[2][i] = T(p.term[i] * i * (i - 1));
+  }
+};
+
+// F = k Σ cᵢ uⁱ.
+template <class T, class K = T>
+struct Polynomial {
+  const Coefficients<T>& c;
+  K k;
+
+  template <class Factor>
+  ACFAST_INLINE Polynomial<T, Factor> times(Factor factor) const {
+    return {c, factor * k};
+  }
+  template <class V>
+  ACFAST_INLINE V value(V u) const {
+    return k * horner(0, u);
+  }
+  template <class V>
+  ACFAST_INLINE V plus_slope(V sum, V u) const {
+    return sum + k * horner(1, u);
+  }
+  template <class V>
+  ACFAST_INLINE V curvature(V u) const {
+    return k * horner(2, u);
+  }
+
+  template <class V>
+  ACFAST_INLINE V horner(int order, V u) const {
+    V sum(c.terms > order ? c.of[order][c.terms - 1] : T(0));
+    for (int i = c.terms - 2; i >= order; --i) sum = sum * u + c.of[order][i];
+    return sum;
+  }
+};
+
+// Calls `use` with the potential's formula.
+template <class T, class Use>
+ACFAST_INLINE void with_potential(const Potential& potential, Use use) {
+  switch (potential.form) {
+    case Potential::Form::flat:
+      return use(Flat{});
+    case Potential::Form::double_well:
+      return use(DoubleWell<T>::from(potential));
+    case Potential::Form::polynomial:
+      return use(Polynomial<T>{Coefficients<T>(potential), 1});
+  }
+}
+
+}  // namespace acfast

@@ -1,0 +1,157 @@
+// Trajectories and their adjoints, in any dimension: which threads take which members.
+#include <array>
+#include <vector>
+
+#include "cpu/buffer.h"
+#include "cpu/stars.h"
+#include "cpu/stepper.h"
+
+namespace acfast {
+
+using namespace cpu;
+
+namespace {
+
+// The members of a call, in the groups that its strategy asks for.
+template <class T>
+class Batch {
+ public:
+  explicit Batch(const Launch& launch)
+      : grid(launch.grid.squeezed()),
+        strategy((grid.ndim == 1 ? line_strategy<T> : volume_strategy<T>)(grid, launch.members)),
+        launch_(launch) {}
+
+  // Has each team of threads make a worker by `hire(team)`, and call it on its groups.
+  template <class Hire>
+  void run(Field<T> out, Index steps, Hire hire) const {
+    const Index size = strategy.group_size, members = launch_.members;
+    const double step_work = double(grid.points()) * (grid.ndim == 1 ? 1 : 4);
+    prefer_huge_pages(out.data, (members - 1) * out.stride + grid.points());
+    Watch watch(launch_);
+    Team team(watch, launch_.threads, step_work * double(members) * double(steps + 1));
+    team.share(divide_up(members, size), size == 1 ? step_work : 0, [&](Team& crew, Index begin, Index end) {
+      if (begin == end) return;
+      auto worker = hire(crew);
+      for (Index first = begin * size; first < end * size; first += size)
+        worker(Group{first, std::min(size, members - first)});
+    });
+  }
+
+  const Grid grid;
+  const Strategy<T> strategy;
+
+ private:
+  const Launch& launch_;
+};
+
+// The adjoint of u' = R (u - dt F'(u)), with R = (I - αΔ)⁻¹, from any stepper. For the cotangent λ' of u',
+//
+//     w = R λ',    λ = w - dt F''(u) w,    ∂/∂α += w · Δu',    ∂/∂dt -= w · F'(u).
+template <class T>
+class Adjoint {
+ public:
+  Adjoint(const Batch<T>& batch, const Step& step, Team& team)
+      : grid_(batch.grid),
+        blocks_(grid_),
+        step_(step),
+        team_(team),
+        forward_(batch.strategy.make(grid_, step, team)),
+        resolvent_(batch.strategy.make(grid_.homogeneous(), {step.alpha, step.dt, {}}, team)) {}
+
+  void pull_back(Group group, Field<const T> u, Field<const T> cotangent, Field<T> out, double* by_parameters,
+                 Index steps) {
+    if (!by_parameters && forward_->pull_back(group, u, cotangent, out, steps)) return;
+    const Index points = grid_.points(), size = group.count * points,
+                kept = by_parameters ? steps : steps - 1;
+    T* const storage = storage_.reserve((kept + 1) * size);
+    const auto slot = [=](Index k) { return Field<T>{storage + k * size, points}; };
+    const auto state = [=](Index k) { return k == 0 ? u : Field<const T>(slot(k)); };
+    const Field<T> w = slot(0);
+    for (Index k = 0; k < kept; ++k) forward_->advance(group, state(k), slot(k + 1), 1);
+
+    const Index count = blocks_.count();
+    sums_.assign(group.count * count, {});
+    for (Index k = steps - 1; k >= 0; --k, cotangent = out) {
+      resolvent_->advance(group, cotangent, w, 1);
+      team_.split(group.count * count, [&](int, Index begin, Index end) {
+        for (Index i = begin; i < end; ++i) {
+          const Index m = i / count;
+          const Box box = blocks_[i % count];
+          through_reaction(box, step_.dt[group.first + m], state(k)[m], w[m], out[m]);
+          if (by_parameters) add_products(box, state(k)[m], state(k + 1)[m], w[m], sums_[i]);
+        }
+      });
+    }
+    if (!by_parameters) return;
+    std::fill_n(by_parameters + 2 * group.first, 2 * group.count, 0.0);
+    for (Index i = 0; i < group.count * count; ++i)
+      for (int p : {0, 1}) by_parameters[2 * (group.first + i / count) + p] += sums_[i][p];
+  }
+
+ private:
+  void through_reaction(const Box& box, double dt, const T* u, const T* w, T* out) const {
+    // A block spans every axis inside the one that it cuts, so it is one run of memory.
+    const Index first = view(grid_, u)[{box.begin[0], box.begin[1], box.begin[2]}] - u;
+    with_potential<T>(step_.potential, [&](const auto F) {
+      const auto reaction = F.times(T(-dt));
+      for_each_pack<T>(box.size(0) * box.size(1) * box.size(2), [=](Index i, auto lanes) ACFAST_LAMBDA {
+        const auto x = lanes.load(w + first + i);
+        lanes.store(out + first + i, x + x * reaction.curvature(lanes.load(u + first + i)));
+      });
+    });
+  }
+
+  void add_products(const Box& box, const T* u, const T* next, const T* w,
+                    std::array<double, 2>& sums) const {
+    const View<const T> states = view(grid_, u), weights = view(grid_, w);
+    with_formulas<T>(grid_, step_.potential, [&](auto D, const auto F) {
+      const Diffusion<T, D> diffusion(grid_, 1);
+      Sum<T> by_alpha, by_dt;
+      for_each_star<D>(grid_, next, box, [&](Point p, const auto& star, auto lanes) ACFAST_LAMBDA {
+        const auto weight = lanes.load(weights[p]);
+        by_alpha.add(weight * diffusion.laplacian(star), lanes);
+        by_dt.add(weight * F.plus_slope(decltype(weight)(0), lanes.load(states[p])), lanes);
+      });
+      sums[0] += by_alpha.total(), sums[1] -= by_dt.total();
+    });
+  }
+
+  Grid grid_;
+  Blocks blocks_;
+  Step step_;
+  Team& team_;
+  std::unique_ptr<Stepper<T>> forward_, resolvent_;
+  Buffer<T> storage_;
+  std::vector<std::array<double, 2>> sums_;
+};
+
+}  // namespace
+
+template <class T>
+void Kernels<T>::imex(const Launch& launch, In u, Out out, const Step& step, Index steps) {
+  const Batch<T> batch(launch);
+  batch.run(out, steps, [&](Team& team) {
+    return [&, stepper = batch.strategy.make(batch.grid, step, team)](Group group) {
+      stepper->advance(group, u.from(group.first), out.from(group.first), steps);
+    };
+  });
+}
+
+template <class T>
+void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out, double* by_parameters,
+                              const Step& step, Index steps) {
+  const Batch<T> batch(launch);
+  batch.run(out, 2 * steps, [&](Team& team) {
+    return [&, adjoint = Adjoint<T>(batch, step, team)](Group group) mutable {
+      const Index m = group.first;
+      adjoint.pull_back(group, u.from(m), cotangent.from(m), out.from(m), by_parameters, steps);
+    };
+  });
+}
+
+template void Kernels<float>::imex(const Launch&, In, Out, const Step&, Index);
+template void Kernels<double>::imex(const Launch&, In, Out, const Step&, Index);
+template void Kernels<float>::imex_adjoint(const Launch&, In, In, Out, double*, const Step&, Index);
+template void Kernels<double>::imex_adjoint(const Launch&, In, In, Out, double*, const Step&, Index);
+
+}  // namespace acfast

@@ -1,0 +1,88 @@
+// The threads of one call. How work is cut up never changes a result: only who computes it.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <thread>
+
+#include "kernels.h"
+
+namespace acfast::cpu {
+
+// Treats subnormals as zero on this thread while it lives. Decaying recurrences make them, and some
+// processors take a hundred cycles over each.
+class FlushSubnormals {
+ public:
+  FlushSubnormals();
+  ~FlushSubnormals();
+
+ private:
+  std::uint64_t saved_ = 0;
+};
+
+// Lets every thread of a call learn of Ctrl-C, which only the calling thread may ask about.
+class Watch {
+ public:
+  explicit Watch(const Launch& launch) : interrupted_(launch.interrupted) {}
+  void check();  // throws Interrupted
+  void stop() { stopped_ = true; }
+
+ private:
+  bool (*interrupted_)();
+  std::atomic<bool> stopped_ = false;
+  std::thread::id caller_ = std::this_thread::get_id();
+  std::chrono::steady_clock::time_point next_{};
+  FlushSubnormals flush_;
+};
+
+class Team {
+ public:
+  // As many of `threads` as pay off when they meet after every `points` points of light work.
+  Team(Watch& watch, int threads, double points)
+      : watch_(watch), size_(int(std::max(1.0, std::min<double>(threads, points / points_per_thread)))) {}
+
+  int size() const { return size_; }
+
+  // Calls `body(thread, begin, end)` on even shares of `count` items.
+  template <class Body>
+  void split(Index count, Body body) {
+    if (size_ == 1 || count == 1) return body(0, Index(0), count);
+    fork(count, std::ref(body), false);
+  }
+
+  // Calls `body(team, begin, end)` on shares of `count` long jobs. Threads take whole jobs, each as a team
+  // of one. If a job is worth several threads, at `points` between meetings, they do the leftover together.
+  template <class Body>
+  void share(Index count, double points, Body body) {
+    Team together(watch_, size_, points);
+    const Index leftover = count % size_ < together.size_ ? count % size_ : 0;
+    auto alone = [&](int, Index begin, Index end) {
+      Team one(watch_, 1, 0);
+      body(one, begin, end);
+    };
+    if (size_ == 1 || count - leftover == 1)
+      alone(0, 0, count - leftover);
+    else if (count > leftover)
+      fork(count - leftover, std::ref(alone), true);
+    if (leftover > 0) body(together, count - leftover, count);
+  }
+
+  // To be called between passes, with the points that they covered. Throws Interrupted after Ctrl-C.
+  void progress(Index points) {
+    if ((unchecked_ += points + 256) < (1 << 20)) return;
+    unchecked_ = 0;
+    watch_.check();
+  }
+
+ private:
+  static constexpr double points_per_thread = 16384;
+
+  void fork(Index count, const std::function<void(int, Index, Index)>& body, bool keep_watch);
+
+  Watch& watch_;
+  int size_;
+  Index unchecked_ = 0;
+};
+
+}  // namespace acfast::cpu

@@ -1,0 +1,87 @@
+// What a back end provides. Each extension module links the bindings with one implementation of this.
+#pragma once
+
+#include <exception>
+
+#include "core/grid.h"
+#include "core/potential.h"
+
+namespace acfast {
+
+// A batch of contiguous members, `stride` elements apart.
+template <class T>
+struct Field {
+  T* data;
+  Index stride;
+
+  T* operator[](Index member) const { return data + member * stride; }
+  Field from(Index member) const { return {(*this)[member], stride}; }
+  operator Field<const T>() const { return {data, stride}; }
+};
+
+// One value for all members, or one for each in either precision.
+struct Parameter {
+  double common;
+  const void* values = nullptr;
+  Index stride = 0;
+  bool single = false;
+
+  ACFAST_INLINE double operator[](Index member) const {
+    if (!values) return common;
+    return single ? static_cast<const float*>(values)[member * stride]
+                  : static_cast<const double*>(values)[member * stride];
+  }
+};
+
+// What every kernel is told.
+struct Launch {
+  Grid grid;
+  Index members;
+  int threads;
+  bool (*interrupted)();  // may be asked now and then, on the calling thread
+};
+
+// Thrown once `Launch::interrupted` has said yes.
+struct Interrupted : std::exception {};
+
+// u ← (I - αΔ)⁻¹ (u - dt F'(u)). With a flat potential this is the resolvent.
+struct Step {
+  Parameter alpha, dt;
+  Potential potential;
+  bool force_transform = false;
+};
+
+// Outputs do not overlap inputs, except that `imex` and `tridiagonal` may write over `u` and `rhs` exactly.
+template <class T>
+struct Kernels {
+  using In = Field<const T>;
+  using Out = Field<T>;
+
+  static void laplacian(const Launch&, In u, Out);
+
+  // The energy's derivative by u, times `weight`: weight V (F'(u) - kappa Δu), where V is the cell volume.
+  static void energy_gradient(const Launch&, In u, Out, Parameter weight, Parameter kappa, const Potential&);
+
+  // Its derivative along v: weight V (F''(u) v - kappa Δv), with zero on the walls.
+  static void energy_hessian(const Launch&, In u, In v, Out, Parameter weight, Parameter kappa,
+                             const Potential&);
+
+  // ∫ F(u) + kappa |∇u|² / 2
+  static void energy(const Launch&, In u, Out, Parameter kappa, const Potential&);
+
+  // A vector field has its components one after another, the outermost axis's first.
+  static void gradient(const Launch&, In u, Out, int lean);
+  static void divergence(const Launch&, In v, Out);
+
+  static void imex(const Launch&, In u, Out, const Step&, Index steps);
+
+  // Carries `cotangent` from the end of `steps` steps back to their start `u`, holding all their states.
+  // `by_parameters`, unless null, takes each member's derivatives by alpha and by dt.
+  static void imex_adjoint(const Launch&, In u, In cotangent, Out, double* by_parameters, const Step&,
+                           Index steps);
+
+  // The systems run along the grid's one axis, and are cyclic if it is periodic. False if one is singular.
+  static bool tridiagonal(const Launch&, In lower, In diagonal, In upper, In rhs, Out);
+};
+
+}  // namespace acfast

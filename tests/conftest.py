@@ -1,0 +1,46 @@
+import hypothesis
+import pytest
+import torch
+
+from acfast import backend as backends
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(params=backends.available())
+def backend(request):
+    """Runs a test on every instruction set that this machine has, and on the plain-torch path."""
+    with backends.use(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=backends.available()[:-1])
+def kernels(request):
+    """The same without the plain-torch path."""
+    with backends.use(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
