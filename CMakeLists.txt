@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.25.2)
 project(acfast LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -17,30 +17,63 @@ if(NOT OpenMP_CXX_FOUND)
   message(WARNING "This compiler has no OpenMP, so acfast's kernels will run on one thread.")
 endif()
 
+option(ACFAST_CUDA "Build the CUDA kernels if nvcc is found" ON)
+option(ACFAST_CUDA_EMULATION "Also build the CUDA sources for the CPU, which only the tests use" OFF)
+
 include_directories(csrc)
-add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=fast -fno-math-errno)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=fast;-fno-math-errno>")
 
 add_library(bindings OBJECT csrc/bindings.cpp)
 target_link_libraries(bindings PRIVATE pybind11::module)
 
-file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
-
-# Each instruction set is a module of its own, acfast_kernels.<name>.kernels. They share no symbol, so the
-# linker cannot hand one an instruction that only another may run. They lie outside the package acfast, so that
-# Python started in a checkout, which imports the checkout's acfast, still finds them.
-function(add_cpu_kernels name register_bytes)
-  pybind11_add_module(${name} MODULE ${cpu_sources} $<TARGET_OBJECTS:bindings>)
+# Each back end is a module of its own, acfast_kernels.<name>.kernels. They share no symbol, so the linker
+# cannot hand one an instruction that only another may run. They lie outside the package acfast, so that Python
+# started in a checkout, which imports the checkout's acfast, still finds them.
+function(add_kernels name)
+  pybind11_add_module(${name} MODULE ${ARGN} $<TARGET_OBJECTS:bindings>)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME kernels LIBRARY_OUTPUT_DIRECTORY ${name})
-  target_compile_definitions(${name} PRIVATE ACFAST_REGISTER_BYTES=${register_bytes})
-  target_compile_options(${name} PRIVATE ${ARGN})
-  # Ordering instructions before registers are assigned keeps the recurrences from spilling.
-  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns -fsched-pressure>)
-  target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
   install(TARGETS ${name} DESTINATION acfast_kernels/${name})
+endfunction()
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+
+function(add_cpu_kernels name register_bytes)
+  add_kernels(${name} ${cpu_sources})
+  target_compile_definitions(${name} PRIVATE ACFAST_REGISTER_BYTES=${register_bytes})
+  # Ordering instructions before registers are assigned keeps the recurrences from spilling.
+  target_compile_options(${name} PRIVATE ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns -fsched-pressure>)
+  target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 endfunction()
 
 add_cpu_kernels(baseline 16)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_cpu_kernels(avx2 32 -mavx2 -mfma)
   add_cpu_kernels(avx512 64 -mavx512f -mavx512dq -mavx512vl -mfma)
+endif()
+
+if(ACFAST_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(ACFAST_CUDA AND CMAKE_CUDA_COMPILER)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # the last also as PTX, for later cards
+  endif()
+  enable_language(CUDA)
+endif()
+if(CMAKE_CUDA_COMPILER_LOADED AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+  add_kernels(cuda ${cuda_sources})
+  # With the static runtime, the module imports where there is no driver.
+  set_target_properties(cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
+  target_link_options(cuda PRIVATE LINKER:--exclude-libs,ALL)
+  if(ACFAST_CUDA_EMULATION)  # a build for development fails if a kernel spills registers
+    target_compile_options(cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills,--warning-as-error>)
+  endif()
+else()
+  message(WARNING "acfast is built for the CPU alone, without nvcc 12 or later. CUDA tensors will use plain torch.")
+endif()
+
+if(ACFAST_CUDA_EMULATION)
+  add_subdirectory(tests/cuda_emulation)
 endif()

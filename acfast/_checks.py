@@ -74,6 +74,14 @@ def interval(name: str, value: Any) -> tuple[float, float]:
     return low, high
 
 
+def device(name: str, value: Any) -> torch.device:
+    try:
+        return torch.empty(0, device=value).device
+    except (RuntimeError, AssertionError, ImportError) as error:  # what torch raises depends on its build
+        reason = str(error).partition("\n")[0]
+        raise ValueError(f"{name} {value!r} cannot be used here: {reason}") from None
+
+
 def fits_in_memory(what: str, size: float, remedy: str) -> None:
     """Refuse `size` bytes now, rather than be killed on touching them."""
     if size > 2**27 and size > (free := psutil.virtual_memory().available):

@@ -1,11 +1,12 @@
-"""Which code runs the operators on CPU tensors.
+"""Which code runs the operators.
 
-By default it is the kernels for the best instruction set that this processor has. The environment variable
+CUDA tensors go to the CUDA kernels, if the build has them. For CPU tensors, the default is the kernels for the best instruction set that this processor has. The environment variable
 `ACFAST_BACKEND`, or `use`, chooses another of `available()`.
 """
 
 import contextlib
-import importlib
+import functools
+import importlib.util
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -35,6 +36,23 @@ def use(name: str) -> Iterator[None]:
         yield
     finally:
         _select(previous)
+
+
+def has_cuda_kernels() -> bool:
+    """Whether nvcc was found when acfast was built."""
+    return importlib.util.find_spec("acfast_kernels.cuda") is not None
+
+
+def kernels_for(tensor: torch.Tensor) -> Any:
+    """The module whose functions are described in `csrc/bindings.cpp`."""
+    if tensor.is_cpu:
+        return kernels
+    return _cuda_kernels() if tensor.is_cuda and torch.version.cuda and _name != "torch" else _NoKernels()
+
+
+@functools.cache
+def _cuda_kernels() -> Any:
+    return importlib.import_module("acfast_kernels.cuda.kernels") if has_cuda_kernels() else _NoKernels()
 
 
 class _NoKernels:

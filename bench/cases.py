@@ -20,6 +20,7 @@ class Case:
     goal: float  # times the fastest peer
     r: float = 0.1  # dt * eps^2 / dx^2: how stiff the implicit solve is
     dtype: str = "float32"
+    budget: int = 2**24  # points times steps in a call
 
     def __str__(self):
         stiffness = f"-r{self.r:g}" if self.job.startswith(("imex", "resolvent")) else ""
@@ -32,7 +33,7 @@ class Case:
 
     @property
     def steps(self):
-        return min(300, max(10, 2**24 // math.prod(self.shape))) if self.job.startswith("imex") else 1
+        return min(300, max(10, self.budget // math.prod(self.shape))) if self.job.startswith("imex") else 1
 
 
 STENCILS = ("laplacian", "gradient", "chemical-potential", "energy")
@@ -86,9 +87,9 @@ def arguments_for(case):
     return u, {"resolvent": (case.r,), "laplacian": (DX,), "gradient": (DX,)}.get(case.job, (DX, 2 * DX))
 
 
-def acfast_call(case, u, arguments):
+def acfast_call(case, u, arguments, device="cpu"):
     grid = ac.Grid(case.shape[1:], spacing=DX, bc="neumann" if case.job == "imex-walls" else "periodic")
-    v, leaf = torch.from_numpy(u), torch.from_numpy(u).requires_grad_()
+    v, leaf = torch.from_numpy(u).to(device), torch.from_numpy(u).to(device).requires_grad_()
     eps, steps = DX * math.sqrt(case.r / DT) if case.job.startswith("imex") else 2 * DX, case.steps
     bands = [torch.from_numpy(band) for band in arguments] if case.job == "tridiagonal" else []
 

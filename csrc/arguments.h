@@ -75,19 +75,21 @@ struct AnyField {
   }
 };
 
-// Whether a kernel may read `value` without torch's knowledge: a float, or plain memory that needs no
-// gradient.
-inline bool is_ordinary(py::handle value) {
-  if (PyFloat_Check(value.ptr())) return true;
+// What a value needs of torch, from least to most.
+enum class Need { nothing, gradient, dispatcher };
+
+inline Need need_of(py::handle value) {
+  if (PyFloat_Check(value.ptr())) return Need::nothing;
   const Torch& t = torch();
-  if (!py::type::handle_of(value).is(t.tensor_type)) return false;
-  if (!t.is_cpu.is_set(value) || t.is_neg.holds(value)) return false;
-  if (t.requires_grad.is_set(value) && t.is_grad_enabled.holds(t.module)) return false;
+  if (!py::type::handle_of(value).is(t.tensor) ||
+      !(takes_cuda_tensors ? t.is_cuda : t.is_cpu).is_set(value) || t.is_neg.holds(value))
+    return Need::dispatcher;
   try {
-    return t.data_ptr.integer(value) != 0;
+    if (t.data_ptr.integer(value) == 0) return Need::dispatcher;
   } catch (const py::error_already_set&) {
-    return false;  // a wrapper or a sparse tensor
+    return Need::dispatcher;  // a wrapper or a sparse tensor
   }
+  return t.requires_grad.is_set(value) && t.is_grad_enabled.holds() ? Need::gradient : Need::nothing;
 }
 
 // The tensors of one call. Any copy that is made of one lives as long as this does.
@@ -121,30 +123,24 @@ class Tensors {
     return {address(stand_in_, bytes), size};
   }
 
-  // A new result. Its shape is the model's batch, then `components` unless that is 0, then `kept` of the
-  // model's last `ndim` axes.
-  AnyField new_output(int ndim, int components, int kept, Index size) {
+  // A new result. Its shape is the model's without the last `core` axes, then `components` unless that is 0,
+  // then the model's last `kept` axes.
+  AnyField new_output(int core, int components, int kept, Index size) {
     const py::object shape = torch().size.call(model_), count = py::int_(components);
-    const Py_ssize_t batch = PyTuple_GET_SIZE(shape.ptr()) - ndim;
+    const Py_ssize_t ndim = PyTuple_GET_SIZE(shape.ptr()), batch = ndim - core;
     require(0 <= batch && batch <= 64, "a field must have the axes of its grid, and at most 64 more");
-    PyObject* arguments[70] = {model_.ptr()};
-    std::size_t n = 1;
-    for (Py_ssize_t d = 0; d < batch + kept; ++d) {
-      if (d == batch && components) arguments[n++] = count.ptr();
-      arguments[n++] = PyTuple_GET_ITEM(shape.ptr(), d);
-    }
+    PyObject* arguments[70];
+    std::size_t n = 0;
+    arguments[n++] = model_.ptr();
+    for (Py_ssize_t d = 0; d < batch; ++d) arguments[n++] = PyTuple_GET_ITEM(shape.ptr(), d);
+    if (components) arguments[n++] = count.ptr();
+    for (Py_ssize_t d = ndim - kept; d < ndim; ++d) arguments[n++] = PyTuple_GET_ITEM(shape.ptr(), d);
     result = n > 1 ? torch().new_empty.call(arguments, n) : model_.attr("new_empty")(py::tuple());
     return {address(result, bytes), size};
   }
 
   void deliver() const {
     if (stand_in_) result.attr("copy_")(stand_in_);
-  }
-
-  double* doubles(py::handle tensor, Index size) const {
-    verify(tensor, size, sizeof(double));
-    require(torch().is_contiguous.holds(tensor), "a tensor of sums must be contiguous");
-    return reinterpret_cast<double*>(address(tensor, sizeof(double)));
   }
 
   Parameter parameter(py::handle value) {

@@ -1,58 +1,69 @@
 // The kernels as Python functions. Each takes a result to fill, then its operator's arguments, and returns
-// the result, or None if it does not cover the call. Given None to fill, it makes the result itself, but only
-// if torch need not see the call. That is the quickest way in.
+// the result, or None if it does not cover the call.
+//
+// Given None to fill, it makes the result itself, which is the quickest way in. But it returns None instead
+// if the call has to go through torch's dispatcher, and False if it only has to be recorded for autograd.
+#include <optional>
+
 #include "arguments.h"
+#include "host.h"
 
 namespace acfast {
 namespace {
 
 using py::handle, py::object;
 
-bool interrupted() {
-  py::gil_scoped_acquire gil;
-  return PyErr_CheckSignals() != 0;
-}
-
 template <class... Values>
-bool declines(handle out, Values... values) {
-  return out.is_none() && !(is_ordinary(values) && ...);
+object refusal(handle out, Values... values) {
+  const Need need = out.is_none() ? std::max({need_of(values)...}) : Need::nothing;
+  return need == Need::nothing ? object() : need == Need::gradient ? object(py::bool_(false)) : py::none();
 }
 
 class Call : public Tensors {
+  TorchHost host_;
+  int core_;  // the model's axes after its batch
+
  public:
-  Call(const Grid& grid, handle model)
-      : Tensors(model, grid.points()),
-        launch{grid, members, int(torch().get_num_threads.integer(torch().module)), interrupted} {}
+  // `model` is a field, or a vector field.
+  Call(const Grid& grid, handle model, bool vector = false)
+      : Tensors(model, grid.points() * (vector ? grid.ndim : 1)),
+        host_(model, members),
+        core_(grid.ndim + vector),
+        launch{grid, members, int(torch().get_num_threads.integer()), host_} {}
 
   const Launch launch;
 
   AnyField in(handle tensor, int components = 1) { return input(tensor, components * launch.grid.points()); }
 
+  // A field, or `components` of them.
   AnyField out(handle tensor, int components = 0) {
     const Index size = std::max(components, 1) * launch.grid.points();
-    return tensor.is_none() ? new_output(launch.grid.ndim, components, launch.grid.ndim, size)
-                            : output(tensor, size);
+    return tensor.is_none() ? new_output(core_, components, launch.grid.ndim, size) : output(tensor, size);
   }
 
-  AnyField out_number(handle tensor) {
-    return tensor.is_none() ? new_output(launch.grid.ndim, 0, 0, 1) : output(tensor, 1);
+  // A number for each member, or `components` of them.
+  AnyField out_numbers(handle tensor, int components = 0) {
+    const Index size = std::max(components, 1);
+    return tensor.is_none() ? new_output(core_, components, 0, size) : output(tensor, size);
   }
 
   Step step(handle alpha, handle dt, handle potential, Index steps) {
     const Step step{parameter(alpha), parameter(dt), decode_potential(potential)};
     require(0 <= steps && steps < Index(1) << 48, "steps must be at least 0 and below 2**48");
-    for (Index m = 0; m < (step.alpha.values ? members : 1); ++m)
+    // Values on a GPU are not waited for. A wrong one gives NaNs there, and steers nothing.
+    for (Index m = 0; m < (!step.alpha.values ? 1 : takes_cuda_tensors ? 0 : members); ++m)
       require(step.alpha[m] >= 0 && launch.grid.stiffness(step.alpha[m]) <= 1e24,
               "alpha, which for a step is dt * eps**2, must be at least 0 and at most 1e24 * spacing**2");
     return step;
   }
 
-  // Calls `kernel(Kernels<T>)` for the call's precision, without the GIL.
+  // Calls `kernel(Kernels<T>)` for the call's precision, without the GIL unless it is over in a moment.
   template <class Kernel>
-  object run(Kernel kernel) const {
+  object run(Kernel kernel, Index passes = 1) const {
     if (members == 0) return result;
     try {
-      py::gil_scoped_release no_gil;
+      std::optional<py::gil_scoped_release> no_gil;
+      if (passes > 1 || members * launch.grid.points() > 1024) no_gil.emplace();
       bytes == sizeof(float) ? kernel(Kernels<float>{}) : kernel(Kernels<double>{});
     } catch (const Interrupted&) {
       throw py::error_already_set();
@@ -63,37 +74,37 @@ class Call : public Tensors {
 };
 
 object laplacian(handle out, handle u, handle grid) {
-  if (declines(out, u)) return py::none();
+  if (object reply = refusal(out, u)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out);
   return call.run([&](auto k) { k.laplacian(call.launch, from, to); });
 }
 
 object gradient(handle out, handle u, handle grid, int lean) {
-  if (declines(out, u)) return py::none();
+  if (object reply = refusal(out, u)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out, call.launch.grid.ndim);
   return call.run([&](auto k) { k.gradient(call.launch, from, to, lean); });
 }
 
 object divergence(handle out, handle v, handle grid) {
-  if (out.is_none()) return py::none();
-  Call call(decode_grid(grid), out);
+  if (object reply = refusal(out, v)) return reply;
+  Call call(decode_grid(grid), v, true);
   const AnyField from = call.in(v, call.launch.grid.ndim), to = call.out(out);
   return call.run([&](auto k) { k.divergence(call.launch, from, to); });
 }
 
 object energy(handle out, handle u, handle kappa, handle grid, handle code) {
-  if (declines(out, u, kappa)) return py::none();
+  if (object reply = refusal(out, u, kappa)) return reply;
   Call call(decode_grid(grid), u);
-  const AnyField from = call.in(u), to = call.out_number(out);
+  const AnyField from = call.in(u), to = call.out_numbers(out);
   const Parameter kappas = call.parameter(kappa);
   const Potential potential = decode_potential(code);
   return call.run([&](auto k) { k.energy(call.launch, from, to, kappas, potential); });
 }
 
 object energy_gradient(handle out, handle u, handle weight, handle kappa, handle grid, handle code) {
-  if (declines(out, u, weight, kappa)) return py::none();
+  if (object reply = refusal(out, u, weight, kappa)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out);
   const Parameter weights = call.parameter(weight), kappas = call.parameter(kappa);
@@ -102,7 +113,7 @@ object energy_gradient(handle out, handle u, handle weight, handle kappa, handle
 }
 
 object energy_hessian(handle out, handle u, handle v, handle weight, handle kappa, handle grid, handle code) {
-  if (declines(out, u, v, weight, kappa)) return py::none();
+  if (object reply = refusal(out, u, v, weight, kappa)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField at = call.in(u), along = call.in(v), to = call.out(out);
   const Parameter weights = call.parameter(weight), kappas = call.parameter(kappa);
@@ -111,7 +122,7 @@ object energy_hessian(handle out, handle u, handle v, handle weight, handle kapp
 }
 
 object resolvent(handle out, handle u, handle alpha, handle grid, bool by_fft) {
-  if (declines(out, u, alpha)) return py::none();
+  if (object reply = refusal(out, u, alpha)) return reply;
   Call call(decode_grid(grid), u);
   if (by_fft && call.launch.grid.squeezed().ndim == 1) return py::none();  // transforms run across lines
   const AnyField from = call.in(u), to = call.out(out);
@@ -121,33 +132,34 @@ object resolvent(handle out, handle u, handle alpha, handle grid, bool by_fft) {
 }
 
 object imex(handle out, handle u, handle alpha, handle dt, handle grid, handle potential, Index steps) {
-  if (declines(out, u, alpha, dt)) return py::none();
+  if (object reply = refusal(out, u, alpha, dt)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out);
   const Step step = call.step(alpha, dt, potential, steps);
   if (steps == 0) return call.result.attr("copy_")(u);
-  return call.run([&](auto k) { k.imex(call.launch, from, to, step, steps); });
+  return call.run([&](auto k) { k.imex(call.launch, from, to, step, steps); }, steps);
 }
 
 // The result is the field's cotangent and the sums for the parameters.
 object imex_adjoint(object out, handle u, handle cotangent, handle alpha, handle dt, handle grid,
                     handle potential, Index steps, bool by_parameters) {
-  if (out.is_none()) return out;
-  const py::tuple results = out;
+  if (object reply = refusal(out, u, cotangent, alpha, dt)) return reply;
+  const py::tuple given = out.is_none() ? py::tuple(py::make_tuple(out, out)) : py::tuple(out);
   Call call(decode_grid(grid), u);
-  const AnyField start = call.in(u), from = call.in(cotangent), to = call.out(results[0]);
+  const AnyField start = call.in(u), from = call.in(cotangent), sums = call.out_numbers(given[1], 2);
+  const object second = call.result;
+  const AnyField to = call.out(given[0]);
   const Step step = call.step(alpha, dt, potential, steps);
   require(double(steps) * double(call.launch.grid.points()) < 0x1p48, "so many states cannot be held");
-  double* const sums = by_parameters ? call.doubles(results[1], 2) : nullptr;
-  if (steps == 0)
-    results[0].attr("copy_")(cotangent), results[1].attr("zero_")();
-  else
-    call.run([&](auto k) { k.imex_adjoint(call.launch, start, from, to, sums, step, steps); });
-  return out;
+  if (steps == 0) return py::make_tuple(call.result.attr("copy_")(cotangent), second.attr("zero_")());
+  const auto kernel = [&](auto k) {
+    k.imex_adjoint(call.launch, start, from, to, sums, step, steps, by_parameters);
+  };
+  return py::make_tuple(call.run(kernel, steps), second);
 }
 
 object tridiagonal(handle out, handle lower, handle diagonal, handle upper, handle rhs, bool cyclic) {
-  if (declines(out, lower, diagonal, upper, rhs)) return py::none();
+  if (object reply = refusal(out, lower, diagonal, upper, rhs)) return reply;
   const Index n = rhs.attr("size")(-1).cast<Index>();
   require(n > 0, "a system must have an unknown");
   Call call({1, {{n, cyclic ? Boundary::periodic : Boundary::dirichlet}}}, rhs);

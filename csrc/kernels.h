@@ -14,9 +14,13 @@ struct Field {
   T* data;
   Index stride;
 
-  T* operator[](Index member) const { return data + member * stride; }
+  ACFAST_INLINE T* operator[](Index member) const { return data + member * stride; }
   Field from(Index member) const { return {(*this)[member], stride}; }
-  operator Field<const T>() const { return {data, stride}; }
+  template <class U>
+    requires std::is_same_v<U, const T>
+  operator Field<U>() const {
+    return {data, stride};
+  }
 };
 
 // One value for all members, or one for each in either precision.
@@ -33,16 +37,42 @@ struct Parameter {
   }
 };
 
+struct Stream {
+  int device = 0;
+  void* handle = nullptr;
+};
+
+struct Spectra {
+  const void* modes;
+  void* spare;  // as large
+};
+
+// What a kernel may ask of its caller, from the calling thread. Memory is torch's, and lasts for the call.
+class Host {
+ public:
+  virtual bool interrupted() = 0;
+  virtual Stream stream() = 0;
+  virtual void* scratch(Index bytes) = 0;
+
+  // Unscaled real FFTs over a grid's axes: from the field that `fft_input` gives, and back from `spare`.
+  virtual void* fft_input(const Grid&) = 0;
+  virtual Spectra fft() = 0;
+  virtual const void* inverse_fft() = 0;
+};
+
+// Thrown once `Host::interrupted` has said yes.
+struct Interrupted : std::exception {};
+
 // What every kernel is told.
 struct Launch {
   Grid grid;
   Index members;
   int threads;
-  bool (*interrupted)();  // may be asked now and then, on the calling thread
+  Host& host;
 };
 
-// Thrown once `Launch::interrupted` has said yes.
-struct Interrupted : std::exception {};
+// Otherwise the back end takes CPU tensors.
+extern const bool takes_cuda_tensors;
 
 // u ← (I - αΔ)⁻¹ (u - dt F'(u)). With a flat potential this is the resolvent.
 struct Step {
@@ -75,10 +105,14 @@ struct Kernels {
 
   static void imex(const Launch&, In u, Out, const Step&, Index steps);
 
-  // Carries `cotangent` from the end of `steps` steps back to their start `u`, holding all their states.
-  // `by_parameters`, unless null, takes each member's derivatives by alpha and by dt.
-  static void imex_adjoint(const Launch&, In u, In cotangent, Out, double* by_parameters, const Step&,
-                           Index steps);
+  // Carries `cotangent` from the end of `steps` steps back to their start `u`, holding all their states. For
+  // a step u' = R (u - dt F'(u)) and the cotangent λ' of u',
+  //
+  //     w = R λ',    λ = w - dt F''(u) w,    ∂/∂α += w · Δu',    ∂/∂dt -= w · F'(u).
+  //
+  // `sums` is contiguous, and takes those last two for each member, or zeros unless `by_parameters`.
+  static void imex_adjoint(const Launch&, In u, In cotangent, Out, Out sums, const Step&, Index steps,
+                           bool by_parameters);
 
   // The systems run along the grid's one axis, and are cyclic if it is periodic. False if one is singular.
   static bool tridiagonal(const Launch&, In lower, In diagonal, In upper, In rhs, Out);

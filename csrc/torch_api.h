@@ -15,36 +15,36 @@ inline py::object checked(PyObject* result) {
   return py::reinterpret_steal<py::object>(result);
 }
 
-// An attribute of tensors. An interned name is several times quicker to look up than a C string.
-class Attribute {
+// A method or property of tensors, or a function of torch, looked up once.
+class Entry {
  public:
-  explicit Attribute(const char* name) : name_(PyUnicode_InternFromString(name)) {}
+  Entry(py::handle owner, const char* name) : entry_(py::object(owner.attr(name)).release().ptr()) {}
 
-  bool is_set(py::handle tensor) const {
-    return checked(PyObject_GetAttr(tensor.ptr(), name_)).ptr() == Py_True;
-  }
-  py::object call(py::handle tensor) const { return checked(PyObject_CallMethodNoArgs(tensor.ptr(), name_)); }
-  bool holds(py::handle tensor) const { return call(tensor).ptr() == Py_True; }
-  Index integer(py::handle tensor) const { return PyLong_AsLongLong(call(tensor).ptr()); }
-
-  // `arguments` starts with the tensor.
   py::object call(PyObject* const* arguments, std::size_t count) const {
-    return checked(PyObject_VectorcallMethod(name_, arguments, count, nullptr));
+    return checked(PyObject_Vectorcall(entry_, arguments, count, nullptr));
+  }
+  py::object call(py::handle tensor = {}) const { return call(&tensor.ptr(), tensor ? 1 : 0); }
+  bool holds(py::handle tensor = {}) const { return call(tensor).ptr() == Py_True; }
+  Index integer(py::handle tensor = {}) const { return PyLong_AsLongLong(call(tensor).ptr()); }
+
+  // For a property.
+  bool is_set(py::handle tensor) const {
+    return checked(Py_TYPE(entry_)->tp_descr_get(entry_, tensor.ptr(), nullptr)).ptr() == Py_True;
   }
 
  private:
-  PyObject* name_;
+  PyObject* entry_;
 };
 
 struct Torch {
   py::handle module = py::module_::import("torch").release();
-  py::handle tensor_type = py::object(module.attr("Tensor")).release();
-  Attribute get_num_threads{"get_num_threads"}, is_grad_enabled{"is_grad_enabled"};
-  Attribute data_ptr{"data_ptr"}, numel{"numel"}, element_size{"element_size"}, size{"size"},
-      stride{"stride"};
-  Attribute is_cpu{"is_cpu"}, is_neg{"is_neg"}, is_contiguous{"is_contiguous"},
-      requires_grad{"requires_grad"};
-  Attribute contiguous{"contiguous"}, new_empty{"new_empty"}, item{"item"};
+  py::handle tensor = py::object(module.attr("Tensor")).release();
+  Entry get_num_threads{module, "get_num_threads"}, is_grad_enabled{module, "is_grad_enabled"};
+  Entry data_ptr{tensor, "data_ptr"}, numel{tensor, "numel"}, element_size{tensor, "element_size"};
+  Entry size{tensor, "size"}, stride{tensor, "stride"}, is_contiguous{tensor, "is_contiguous"};
+  Entry is_cpu{tensor, "is_cpu"}, is_cuda{tensor, "is_cuda"}, is_neg{tensor, "is_neg"},
+      requires_grad{tensor, "requires_grad"};
+  Entry contiguous{tensor, "contiguous"}, new_empty{tensor, "new_empty"}, item{tensor, "item"};
 };
 
 // First called when the module is imported.

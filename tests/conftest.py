@@ -1,8 +1,7 @@
+import backends
 import hypothesis
 import pytest
 import torch
-
-from acfast import backend as backends
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -15,16 +14,16 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
-@pytest.fixture(params=backends.available())
+@pytest.fixture(params=backends.NAMES)
 def backend(request):
-    """Runs a test on every instruction set that this machine has, and on the plain-torch path."""
+    """Runs a test on every instruction set that this machine has, on the CUDA kernels, and in plain torch."""
     with backends.use(request.param):
         yield request.param
 
 
-@pytest.fixture(params=backends.available()[:-1])
+@pytest.fixture(params=backends.CPU_KERNELS)
 def kernels(request):
-    """The same without the plain-torch path."""
+    """Runs a test on every instruction set that this machine has."""
     with backends.use(request.param):
         yield request.param
 

@@ -33,6 +33,7 @@ def test_simulate_writes_what_python_computes(family, tmp_path, capsys):
     ("flags", "message"),
     [
         ("--dt 5", "largest stable step"),
+        ("--device gpu", "cannot be used here"),
         ("--bc open", "bc must be"),
         ("--bc dirichlet:1", "dirichlet:LOW:HIGH"),
         ("--bounds 0 1 2", "bounds must be a pair"),

@@ -45,12 +45,14 @@ def test_odd_length_example():
 
 @pytest.mark.parametrize("method", ["thomas", "fft"])
 def test_every_length(method, dtype):
-    for n in [*range(1, 70), 127, 128, 129, 255, 257]:
+    for n in [*range(1, 70), 127, 128, 129, 248, 249, 255, 256, 257, 511, 513]:
         for grid in oracle.mixes((n,)):
             check_resolvent(grid, (1,), dtype, [0.1, 1e4], method)
 
 
-@pytest.mark.parametrize(("batch", "n"), [(1, 1), (70, 2), (33, 100), (1, 1023), (3, 2049), (1, 70001)])
+@pytest.mark.parametrize(
+    ("batch", "n"), [(1, 1), (70, 2), (33, 100), (1, 1023), (3, 2049), (1, 4096), (2, 4097), (1, 40005)]
+)
 def test_lines_at_every_stiffness(batch, n, dtype):
     for grid in oracle.mixes((n,)):
         check_resolvent(grid, (batch,), dtype)
@@ -127,7 +129,7 @@ def test_float32_does_not_drift_over_many_small_steps(shape, r):
 
 
 @pytest.mark.parametrize("shape", [(40, 100), (1, 3001), (1, 80, 90), (16, 12, 12)])
-def test_a_pure_phase_stays_exactly_as_it_is(shape, kernels, dtype):
+def test_a_pure_phase_stays_as_it_is(shape, backend, dtype):
     u = torch.ones(shape, dtype=dtype)
     for eps in (0.3, 10.0):
         assert_close(ops.imex_step(u, ac.Grid(shape[1:], spacing=1, bc="neumann"), eps, 0.01, 50), u, 2)

@@ -15,7 +15,7 @@ def solve_densely(lower, diagonal, upper, rhs, cyclic):
 
 @pytest.mark.parametrize("batch", [1, 35])
 def test_every_length(batch, cyclic, dtype):
-    for n in [*range(1, 20), 63, 100]:
+    for n in [*range(1, 20), 31, 32, 33, 63, 64, 100]:
         lower, diagonal, upper, rhs = 2 * torch.rand(4, batch, n, dtype=dtype) - 1
         system = lower, diagonal + 4, upper, rhs, cyclic
         assert_close(ops.tridiagonal_solve(*system), solve_densely(*system), context=f"at n = {n}")
@@ -32,6 +32,17 @@ def test_matrices_that_need_pivoting_have_a_small_residual(n, batch, cyclic, dty
         ..., 0
     ] - oracle.array(rhs)
     assert (np.abs(residual).max(-1) <= 64 * torch.finfo(dtype).eps * oracle.array(x.abs().amax(-1))).all()
+
+
+@pytest.mark.parametrize("n", [511, 1025, 8192, 20001])
+def test_long_systems_of_which_only_some_need_pivoting(n, cyclic, dtype):
+    lower, diagonal, upper, x = 2 * torch.rand(4, 3, n, dtype=dtype) - 1
+    diagonal += 4
+    diagonal[1, n // 2], lower[1, n // 2 + 1], upper[1, n // 2] = 0, 4, 4
+    lower[:, 0] *= cyclic
+    upper[:, -1] *= cyclic
+    rhs = lower * x.roll(1, -1) + diagonal * x + upper * x.roll(-1, -1)
+    assert_close(ops.tridiagonal_solve(lower, diagonal, upper, rhs, cyclic), x, 32)
 
 
 def test_a_permutation_with_nothing_on_its_diagonal(cyclic):

@@ -41,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--scheme", default="imex-euler", help="(default: imex-euler)")
     add("--save-every", type=float, help="the time between frames (default: only the first and the last)")
     add("--dtype", choices=["float32", "float64"], default="float32", help="(default: float32)")
+    add("--device", default="cpu", help="cpu (default), cuda, cuda:1 and so on")
     add("--out", type=Path, required=True, help="the HDF5 file to write")
     add("--overwrite", action="store_true", help="replace that file if it exists")
 
@@ -69,13 +70,13 @@ def run(options: argparse.Namespace) -> None:
             dt=options.dt,
             scheme=options.scheme,
             save_every=options.save_every,
+            device=options.device,
             progress=lambda t: bar.update(t - bar.n),
         )
+    where = ac.backend.current() if solution.u.is_cpu else solution.u.device
     seconds = time.perf_counter() - started
     solution.save(options.out, overwrite=options.overwrite)
-    print(
-        f"{options.out}: u of shape {tuple(solution.u.shape)}, solved in {seconds:.2g} s ({ac.backend.current()})"
-    )
+    print(f"{options.out}: u of shape {tuple(solution.u.shape)}, solved in {seconds:.2g} s ({where})")
 
 
 def _once_or_each(values: list[Any]) -> Any:

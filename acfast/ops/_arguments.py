@@ -70,6 +70,8 @@ def as_parameter(name: str, value: Any, field: Tensor, grid: Grid) -> float | Te
         if (number := _checks.non_negative(name, value)) >= 1e150:
             raise ValueError(f"{name} must be below 1e150, not {value}")
         return number
+    if isinstance(value, Tensor) and value.device != field.device and (value.ndim or not value.is_cpu):
+        raise ValueError(f"{name} must be on the device {field.device} of the field, not on {value.device}")
     values, batch = as_tensor(name, value), field.shape[: -grid.ndim]
     if is_readable(values) and not bool(((values >= 0) & values.isfinite()).all()):
         raise ValueError(f"{name} must be finite and at least 0 for every member")
@@ -79,11 +81,7 @@ def as_parameter(name: str, value: Any, field: Tensor, grid: Grid) -> float | Te
         raise ValueError(
             f"{name} must be a number or have the batch shape {tuple(batch)}, not {tuple(values.shape)}"
         )
-    return values.to(field.device, parameter_dtype(field)).expand(batch)
-
-
-def parameter_dtype(field: Tensor) -> torch.dtype:
-    return torch.float32 if field.is_mps else torch.float64
+    return values.to(field.device, torch.float32 if field.is_mps else torch.float64).expand(batch)
 
 
 def result_dtype(original: Any, field: Tensor) -> torch.dtype:
@@ -99,7 +97,7 @@ def like(original: Any, result: Tensor) -> Any:
         return result
     if result.requires_grad:
         raise TypeError("a parameter needs gradients, so the field must be a tensor too, not a NumPy array")
-    return result.numpy()
+    return (result if result.is_cpu else result.cpu()).numpy()
 
 
 def evaluate(operator: Operator, original: Array, out: Array | None, *arguments: Any) -> Array:
@@ -110,8 +108,8 @@ def evaluate(operator: Operator, original: Array, out: Array | None, *arguments:
     # The usual call goes straight to its kernel: on a small field, each layer of Python shows.
     if is_intercepted():
         result = operator(*arguments)
-    elif (result := getattr(backend.kernels, operator.name)(None, *arguments)) is None:
-        result = operator.call_declined(*arguments)
+    elif (result := getattr(backend.kernels, operator.name)(None, *arguments)) is None or result is False:
+        result = operator.call_refused(result, arguments)
     if original is arguments[0]:
         return result
     dtype = result_dtype(original, result)
@@ -136,7 +134,9 @@ def _evaluate_into(operator: Operator, original: Any, out: Any, arguments: tuple
             "out records no gradients, but an argument needs them; leave out away or use torch.no_grad()"
         )
 
-    readable = not is_tracked() and all(is_readable(t) for t in (target, *tensors) if isinstance(t, Tensor))
+    readable = not is_tracked() and all(
+        _is_comparable(t) for t in (target, *tensors) if isinstance(t, Tensor)
+    )
     for i, tensor in enumerate(tensors if readable else ()):
         in_place = operator.in_place and i == operator.fields - 1
         if isinstance(tensor, Tensor) and _overlap(target, tensor, allow_same=in_place):
@@ -145,7 +145,7 @@ def _evaluate_into(operator: Operator, original: Any, out: Any, arguments: tuple
     if (
         readable
         and dtype is field.dtype
-        and getattr(backend.kernels, operator.name)(target, *arguments) is not None
+        and getattr(backend.kernels_for(field), operator.name)(target, *arguments) is not None
     ):
         torch.autograd.graph.increment_version(target)
     else:
@@ -166,6 +166,13 @@ def _writable(out: Any, original: Any) -> Tensor:
             "out must be a writable array of floats, aligned, in native byte order and not reversed"
         )
     return torch.from_numpy(out)
+
+
+def _is_comparable(tensor: Tensor) -> bool:
+    """Whether `_overlap` can judge it. Otherwise a result is computed apart, and then copied to `out`."""
+    if tensor.is_cuda:
+        return type(tensor) is Tensor and tensor.is_contiguous() and not tensor.is_neg()
+    return is_readable(tensor)
 
 
 def _overlap(a: Tensor, b: Tensor, allow_same: bool) -> bool:

@@ -20,7 +20,7 @@ from torch._C import (
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 
 from acfast import backend
 from acfast.grid import decode
@@ -46,7 +46,7 @@ _ORDINARY = {_ordinary_keys(False), _ordinary_keys(True)}
 def is_intercepted() -> Any:
     """Whether a tracer, a transform or forward mode needs to see each operation."""
     return (
-        is_compiling()
+        is_dynamo_compiling()
         or forward_ad._current_level >= 0
         or _are_functorch_transforms_active()
         or _len_torch_dispatch_stack()
@@ -92,7 +92,7 @@ class Operator:
         linear: Whether `vjp` reads neither fields nor result, as long as no parameter needs a gradient.
         reads_result: Whether the rules read the result. They get None otherwise.
         in_place: Whether the kernel may write over the last of the fields.
-        record: Records a call that needs gradients, from `(record one node, *arguments)`.
+        record: Records a call that needs gradients as several nodes, from `(record one node, *arguments)`.
     """
 
     schema: str
@@ -104,7 +104,7 @@ class Operator:
     linear: bool = False
     reads_result: bool = False
     in_place: bool = False
-    record: Callable[..., Any] = lambda node, *arguments: node(*arguments)
+    record: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         self.name = _library.define(self.schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -125,22 +125,17 @@ class Operator:
         if is_intercepted():
             return self._dispatch(*arguments)
         result = getattr(backend.kernels, self.name)(None, *arguments)
-        return self.call_declined(*arguments) if result is None else result
+        return self.call_refused(result, arguments) if result is None or result is False else result
 
-    def call_declined(self, *arguments: Any) -> Any:
-        """The rest of a call that nothing intercepts, once the kernel has declined to take it directly."""
-        needs_gradients = after_float = False
-        for value in arguments[: self.tensors]:
-            if type(value) is float:
-                after_float = True
-            elif after_float or _dispatch_keys(value).raw_repr() not in _ORDINARY:
-                return self._dispatch(*arguments)
-            elif value.requires_grad:
-                needs_gradients = torch.is_grad_enabled()
-        if needs_gradients:
+    def call_refused(self, reply: Any, arguments: tuple[Any, ...]) -> Any:
+        """The rest of a call that nothing intercepts, after the CPU kernel's `reply` that it cannot take it alone."""
+        if reply is None and arguments[0].is_cuda:
+            reply = getattr(backend.kernels_for(arguments[0]), self.name)(None, *arguments)
+        if reply is not False:
+            return self._dispatch(*arguments) if reply is None else reply
+        if self.record:
             return self.record(self._record_directly, *arguments)
-        result = getattr(backend.kernels, self.name)(self.allocate(*arguments), *arguments)
-        return self._dispatch(*arguments) if result is None else result
+        return self._record_directly(*arguments)
 
     def allocate(self, field: Tensor, *rest: Any) -> Any:
         return field.new_empty(self.result_shape(field, *rest))
@@ -153,13 +148,7 @@ class Operator:
             isinstance(value, Tensor) and value.layout != torch.strided for value in arguments[: self.tensors]
         ):
             raise TypeError("acfast takes dense tensors; call to_dense() first")
-        tensors = [
-            value
-            if isinstance(value, Tensor)
-            else torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
-            for value in arguments[: self.tensors]
-        ]
-        return self.op(*tensors, *arguments[self.tensors :])
+        return self.op(*map(_as_tensor, arguments[: self.tensors]), *arguments[self.tensors :])
 
     def _verify(self, *arguments: Any) -> None:
         """Anyone can call the registered operator, so it trusts nothing."""
@@ -182,7 +171,7 @@ class Operator:
 
     def _kernel(self, *arguments: Any) -> Any:
         result = self._fake(*arguments)
-        done = arguments[0].is_cpu and getattr(backend.kernels, self.name)(result, *arguments) is not None
+        done = getattr(backend.kernels_for(arguments[0]), self.name)(result, *arguments) is not None
         if not done and arguments[0].numel():
             packed = [
                 a.contiguous() if isinstance(a, Tensor) else a for a in arguments
@@ -207,7 +196,7 @@ class Operator:
                 return self._node.apply(below, arguments[self.tensors :], *arguments[: self.tensors])
 
         needs_gradients = modes[0] and any(t.requires_grad for t in arguments[: self.tensors])
-        return self.record(node, *arguments) if needs_gradients else node(*arguments)
+        return self.record(node, *arguments) if self.record and needs_gradients else node(*arguments)
 
     def _vmap(self, info: Any, dims: Sequence[int | None], *arguments: Any) -> Any:
         """The mapped axis becomes the first batch axis."""
@@ -229,6 +218,12 @@ def per_member(parameter: Tensor, ndim: int) -> Tensor:
     )
 
 
+def _as_tensor(value: float | Tensor) -> Tensor:
+    return (
+        value if isinstance(value, Tensor) else torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
+    )
+
+
 def _each(result: Any) -> tuple[Tensor, ...]:
     return result if isinstance(result, tuple) else (result,)
 
@@ -243,6 +238,8 @@ def _autograd_node(operator: Operator) -> Any:
         while type(saved[-1]) is float:
             rest = (saved.pop(), *rest)
         ctx.rest = rest
+        if len(saved) > fields + 2:
+            saved[1:] = map(_as_tensor, saved[1:])
         if forward_ad._current_level >= 0:
             ctx.save_for_forward(*saved)
         if operator.linear and not any(ctx.needs_input_grad[2 + fields :]):

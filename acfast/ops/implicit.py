@@ -10,7 +10,7 @@ from torch import Tensor
 from acfast import _checks, potentials
 from acfast.grid import Code, Grid, homogeneous
 from acfast.ops import _plain
-from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, evaluate, parameter_dtype
+from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, evaluate
 from acfast.ops._operator import Operator
 from acfast.ops._plain import dot, scaled
 from acfast.ops.stencils import LAPLACIAN
@@ -178,7 +178,7 @@ def _adjoint_tangents(
 def _adjoint_jvp(tangents: Sequence[Tensor], _: None, *arguments: Any) -> tuple[Tensor, Tensor]:
     *rest, by_parameters = arguments
     _state, by_field, sums = _adjoint_tangents(tangents, *rest)
-    return by_field.clone(), (sums if by_parameters else sums[..., :0].clone()).to(parameter_dtype(sums))
+    return by_field.clone(), sums if by_parameters else torch.zeros_like(sums)
 
 
 def _adjoint_vjp(
@@ -192,13 +192,10 @@ def _adjoint_vjp(
 
 
 class _Adjoint(Operator):
-    """Also returns each member's derivatives by `alpha` and `dt`, along a last axis that is empty if not asked."""
+    """Also returns each member's derivatives by `alpha` and `dt` along a last axis, or zeros unless asked."""
 
     def allocate(self, field: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        batch, by_parameters = field.shape[: -len(self.core(*rest))], rest[-1]
-        return super().allocate(field), field.new_empty(
-            *batch, 2 * by_parameters, dtype=parameter_dtype(field)
-        )
+        return super().allocate(field), field.new_empty(*field.shape[: -len(self.core(*rest))], 2)
 
 
 IMEX_ADJOINT: Operator = _Adjoint(

@@ -39,6 +39,7 @@ def simulate(
     dt: float,
     scheme: str = "imex-euler",
     save_every: float | None = None,
+    device: str | torch.device | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> Solution:
     """Run `equation` from `u0`, of shape `(*batch, *grid.shape)`, until `t_end`.
@@ -46,11 +47,12 @@ def simulate(
     Args:
         equation: What to solve.
         grid: Where to solve it.
-        u0: The initial field. The solution has its kind of array, its dtype and its device.
+        u0: The initial field. The solution has its kind of array and its dtype.
         t_end: The time to stop at.
         dt: The step. Between two frames, all steps are shortened alike to land on the second.
         scheme: `"imex-euler"`, the step of `ops.imex_step`.
         save_every: Frames stand at 0, at each multiple of this time, and at `t_end`.
+        device: Where to compute, and where tensors of the solution lie. By default, where `u0` is.
         progress: Called now and then with the time reached.
 
     Raises:
@@ -59,12 +61,17 @@ def simulate(
     """
     if not isinstance(equation, AllenCahn):
         raise TypeError(f"equation must be an AllenCahn, not {type(equation).__name__}")
-    state = as_field(u0, grid, "u0")
+    state, parameters = as_field(u0, grid, "u0"), {"eps": equation.eps, "mobility": equation.mobility}
+    if device is not None:
+        state = state.to(_checks.device("device", device))
+        parameters = {
+            name: p.to(state.device) if isinstance(p, Tensor) else p for name, p in parameters.items()
+        }
     t_end, dt = _checks.non_negative("t_end", t_end), _checks.positive("dt", dt)
     if t_end / dt > 2**47:
         raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
     _checks.one_of("scheme", scheme, SCHEMES)
-    eps, mobility = (as_parameter(name, getattr(equation, name), state, grid) for name in ("eps", "mobility"))
+    eps, mobility = (as_parameter(name, value, state, grid) for name, value in parameters.items())
     times = _frame_times(t_end, save_every, state)
     _require_stable(equation, grid, state, dt, mobility)
 

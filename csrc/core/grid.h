@@ -1,12 +1,16 @@
 // The grid, and the one ghost rule under every stencil and solve.
 #pragma once
 
+#include <type_traits>
+
 #include "core/number.h"
 
 namespace acfast {
 
 enum class Boundary { periodic, neumann, dirichlet };
 enum Side { low, high };
+
+ACFAST_INLINE Side opposite(Side side) { return side == low ? high : low; }
 
 // A point inside the grid, and the sign with which a point outside repeats it.
 struct Image {
@@ -34,8 +38,15 @@ struct Axis {
 
   // The ghost rule without its offset, applied as often as it takes to bring `i` inside.
   ACFAST_INLINE Image image(Index i) const {
+    if (0 <= i && i < size) return {i, 1};
     const Index period = periodic() ? size : 2 * size, j = (i % period + period) % period;
     return j < size ? Image{j, 1} : Image{period - 1 - j, sign()};
+  }
+
+  // Mode k of the axis's Fourier, cosine or sine transform has this many half waves h. Minus the second
+  // difference multiplies it by 4 sin²(πh / 2n).
+  ACFAST_INLINE Index half_waves(Index k) const {
+    return periodic() ? 2 * (2 * k < size ? k : size - k) : sign() > 0 ? k : size - k;
   }
 
   // r = α / dx², the weight of this axis's second difference in αΔ.
@@ -43,6 +54,19 @@ struct Axis {
 
   // The same axis with zero on Dirichlet walls, which makes Δ linear.
   Axis homogeneous() const { return {size, boundary, inverse_spacing}; }
+};
+
+// The neighbour on one side of point i, inside the grid or a ghost, in a form that needs no branch.
+template <class T>
+struct Neighbour {
+  Index step;
+  T sign = 1, offset = 0;
+
+  ACFAST_INLINE Neighbour(const Axis& axis, Index i, Side side) : step(side == low ? -1 : 1) {
+    if (i == axis.edge(side))
+      step = axis.source(side) - i, sign = T(axis.sign()), offset = T(axis.offset(side));
+  }
+  ACFAST_INLINE T operator()(const T* point) const { return sign * point[step] + offset; }
 };
 
 // Axes are listed innermost first, so axis 0 is contiguous. Those past `ndim` have one point.
@@ -76,5 +100,13 @@ struct Grid {
     return result;
   }
 };
+
+// Calls `use` with the grid's dimension as a compile-time constant.
+template <class Use>
+void with_dimension(const Grid& grid, Use use) {
+  if (grid.ndim == 1) return use(std::integral_constant<int, 1>{});
+  if (grid.ndim == 2) return use(std::integral_constant<int, 2>{});
+  use(std::integral_constant<int, 3>{});
+}
 
 }  // namespace acfast

@@ -5,10 +5,22 @@
 #include <cmath>
 #include <cstdint>
 
+#if defined(__CUDACC__)
+#define ACFAST_LAMBDA
+#define ACFAST_INLINE __host__ __device__ __forceinline__
+#else
 #define ACFAST_LAMBDA __attribute__((always_inline))
 #define ACFAST_INLINE inline ACFAST_LAMBDA
+#endif
 #define ACFAST_NOINLINE __attribute__((noinline))
+
+#if defined(__CUDA_ARCH__)
+#define ACFAST_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define ACFAST_UNROLL
+#else
 #define ACFAST_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 namespace acfast {
 
@@ -21,7 +33,11 @@ ACFAST_INLINE V select(bool condition, V yes, V no) {
   return condition ? yes : no;
 }
 
-constexpr Index divide_up(Index n, Index d) { return (n + d - 1) / d; }
-constexpr Index round_up(Index n, Index d) { return divide_up(n, d) * d; }
+ACFAST_INLINE constexpr Index divide_up(Index n, Index d) { return (n + d - 1) / d; }
+ACFAST_INLINE constexpr Index round_up(Index n, Index d) { return divide_up(n, d) * d; }
+
+// 0, n-1, 1, n-2, ... as i counts up; and the i at which that comes to j.
+ACFAST_INLINE Index folded(Index i, Index n) { return i % 2 ? n - 1 - i / 2 : i / 2; }
+ACFAST_INLINE Index unfolded(Index j, Index n) { return 2 * j < n ? 2 * j : 2 * (n - j) - 1; }
 
 }  // namespace acfast

@@ -5,7 +5,7 @@
 
 namespace acfast {
 
-// What the caller asks for. `with_potential` turns it into one of the formulas below.
+// What the caller asks for. `Formula` turns it into one of the formulas below.
 struct Potential {
   enum class Form { flat, double_well, polynomial };
   static constexpr int max_terms = 17;
@@ -110,17 +110,43 @@ struct Polynomial {
   }
 };
 
-// Calls `use` with the potential's formula.
-template <class T, class Use>
-ACFAST_INLINE void with_potential(const Potential& potential, Use use) {
-  switch (potential.form) {
-    case Potential::Form::flat:
-      return use(Flat{});
-    case Potential::Form::double_well:
-      return use(DoubleWell<T>::from(potential));
-    case Potential::Form::polynomial:
-      return use(Polynomial<T>{Coefficients<T>(potential), 1});
+// A potential of any form in the precision T, as a value that can be handed to a device.
+template <class T>
+struct Formula {
+  Potential::Form form;
+  DoubleWell<T> well;
+  Coefficients<T> coefficients;
+
+  ACFAST_INLINE explicit Formula(const Potential& p)
+      : form(p.form),
+        well(form == Potential::Form::double_well ? DoubleWell<T>::from(p) : DoubleWell<T>{}),
+        coefficients(p) {}
+
+  // Calls `use` with the formula of its form, which a loop inside `use` then need not ask for.
+  template <class Use>
+  ACFAST_INLINE auto visit(Use use) const {
+    if (form == Potential::Form::double_well) return use(well);
+    if (form == Potential::Form::polynomial) return use(Polynomial<T>{coefficients, 1});
+    return use(Flat{});
   }
+
+  template <class V>
+  ACFAST_INLINE V value(V u) const {
+    return visit([&](const auto F) { return F.value(u); });
+  }
+  template <class V>
+  ACFAST_INLINE V slope(V u) const {
+    return visit([&](const auto F) { return F.plus_slope(V(0), u); });
+  }
+  template <class V>
+  ACFAST_INLINE V curvature(V u) const {
+    return visit([&](const auto F) { return F.curvature(u); });
+  }
+};
+
+template <class T, class Use>
+void with_potential(const Potential& potential, Use use) {
+  Formula<T>(potential).visit(use);
 }
 
 }  // namespace acfast

@@ -70,6 +70,11 @@ struct Stretch {
   ACFAST_INLINE V last_out(V in) const { return out + pass * in; }
   ACFAST_INLINE V first_back(const Inflow<V>& in) const { return back + echo * in.out + pass * in.back; }
 
+  // This stretch with the outflow that follows from y[n-1] and z[0] for the inflow `guess` at both ends.
+  ACFAST_INLINE Stretch with_outflow(V last_y, V first_z, V guess) const {
+    return {pass, echo, last_y - pass * guess, first_z - (echo + pass) * guess};
+  }
+
   // This stretch, followed by `next`.
   ACFAST_INLINE Stretch then(const Stretch& next) const {
     return {pass * next.pass, echo + pass * pass * next.echo, next.last_out(out),
@@ -106,10 +111,26 @@ struct Length {
       return {out, line.last_out(out)};
     }
     // g y[-1] = near - (1 + ρ) z[0] and (1 + ρ) z[n] = far - g y[n-1]
-    const double near = axis.offset(start), far = axis.offset(start == low ? high : low);
+    const double near = axis.offset(start), far = axis.offset(opposite(start));
     const V out = (near - (2.0 - g) * line.back + line.pass * (g * line.out - far)) * over_round_trip;
     return {out, (far - g * line.last_out(out)) * over_two_less_g};
   }
 };
+
+// Gives each piece of a line its inflow. `for_pieces(from, visit)` calls `visit(stretch, inflow.out,
+// inflow.back)` on the pieces in order, going away from the side `from`.
+template <class ForPieces>
+ACFAST_INLINE void join_pieces(const Length<double>& line, const Axis& axis, Side start,
+                               ForPieces for_pieces) {
+  Stretch<double> whole{1, 0, 0, 0};
+  for_pieces(start, [&](const Stretch<double>& piece, double&, double&) { whole = whole.then(piece); });
+  Inflow<double> flow = line.close(whole, axis, start);
+  for_pieces(start, [&](const Stretch<double>& piece, double& out, double&) {
+    flow.out = piece.last_out(out = flow.out);
+  });
+  for_pieces(opposite(start), [&](const Stretch<double>& piece, double& out, double& back) {
+    flow.back = piece.first_back({out, back = flow.back});
+  });
+}
 
 }  // namespace acfast

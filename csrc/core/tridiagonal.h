@@ -68,8 +68,8 @@ class Tridiagonal {
   }
 
  private:
-  ACFAST_INLINE Index unknown(Index p) const { return !Cyclic ? p : p % 2 ? n_ - 1 - p / 2 : p / 2; }
-  ACFAST_INLINE Index position(Index i) const { return !Cyclic ? i : 2 * i < n_ ? 2 * i : 2 * (n_ - i) - 1; }
+  ACFAST_INLINE Index unknown(Index p) const { return Cyclic ? folded(p, n_) : p; }
+  ACFAST_INLINE Index position(Index i) const { return Cyclic ? unfolded(i, n_) : i; }
 
   template <class Read>
   ACFAST_INLINE Row inner_row(Read equation, Index p) const {

@@ -23,11 +23,6 @@ std::vector<Index> generator_powers(Index n) {
 }
 
 template <class T>
-Complex<T> conjugate(Complex<T> z) {
-  return {z.re, -z.im};
-}
-
-template <class T>
 Complex<T> rounded(Complex<double> z) {
   return {T(z.re), T(z.im)};
 }
@@ -88,7 +83,7 @@ void Fft<T>::rader(Point* data) const {
   stages_.forward(rest);
   data[0] = first + rest[0];
   for (Index k = 0, n = plan_.length; k < n; ++k)
-    rest[k] = rest[k] * (Inverse ? conjugate(filter[k]) : filter[k]);
+    rest[k] = rest[k] * (Inverse ? filter[k].conjugate() : filter[k]);
   rest[0] = rest[0] + first;
   stages_.inverse(rest);
 }
@@ -104,8 +99,8 @@ void Fft<T>::prepare_bluestein(Index n) {
     const Complex<double> w = root_of_unity<double>(square, 2 * n), twist = root_of_unity<double>(j, 2 * m);
     chirp_.push_back(rounded<T>(w));
     twisted_chirp_.push_back(rounded<T>(w * twist));
-    untwisted_chirp_.push_back(rounded<T>(w * conjugate(twist)));
-    kernel[j] = kernel[(2 * m - j) % (2 * m)] = conjugate(w);
+    untwisted_chirp_.push_back(rounded<T>(w * twist.conjugate()));
+    kernel[j] = kernel[(2 * m - j) % (2 * m)] = w.conjugate();
   }
   for (Index j = 0; j < m; ++j) {
     even.push_back(kernel[j] + kernel[j + m]);

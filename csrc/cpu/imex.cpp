@@ -44,9 +44,7 @@ class Batch {
   const Launch& launch_;
 };
 
-// The adjoint of u' = R (u - dt F'(u)), with R = (I - αΔ)⁻¹, from any stepper. For the cotangent λ' of u',
-//
-//     w = R λ',    λ = w - dt F''(u) w,    ∂/∂α += w · Δu',    ∂/∂dt -= w · F'(u).
+// The adjoint from any stepper, by the formulas at `Kernels::imex_adjoint`.
 template <class T>
 class Adjoint {
  public:
@@ -58,8 +56,8 @@ class Adjoint {
         forward_(batch.strategy.make(grid_, step, team)),
         resolvent_(batch.strategy.make(grid_.homogeneous(), {step.alpha, step.dt, {}}, team)) {}
 
-  void pull_back(Group group, Field<const T> u, Field<const T> cotangent, Field<T> out, double* by_parameters,
-                 Index steps) {
+  void pull_back(Group group, Field<const T> u, Field<const T> cotangent, Field<T> out, Field<T> sums,
+                 Index steps, bool by_parameters) {
     if (!by_parameters && forward_->pull_back(group, u, cotangent, out, steps)) return;
     const Index points = grid_.points(), size = group.count * points,
                 kept = by_parameters ? steps : steps - 1;
@@ -82,10 +80,11 @@ class Adjoint {
         }
       });
     }
-    if (!by_parameters) return;
-    std::fill_n(by_parameters + 2 * group.first, 2 * group.count, 0.0);
-    for (Index i = 0; i < group.count * count; ++i)
-      for (int p : {0, 1}) by_parameters[2 * (group.first + i / count) + p] += sums_[i][p];
+    for (Index m = 0; m < group.count; ++m) {
+      double by_alpha = 0, by_dt = 0;
+      for (Index i = m * count; i < (m + 1) * count; ++i) by_alpha += sums_[i][0], by_dt += sums_[i][1];
+      sums[m][0] = T(by_alpha), sums[m][1] = T(by_dt);
+    }
   }
 
  private:
@@ -138,20 +137,21 @@ void Kernels<T>::imex(const Launch& launch, In u, Out out, const Step& step, Ind
 }
 
 template <class T>
-void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out, double* by_parameters,
-                              const Step& step, Index steps) {
+void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out, Out sums, const Step& step,
+                              Index steps, bool by_parameters) {
   const Batch<T> batch(launch);
+  std::fill_n(sums.data, 2 * launch.members, T(0));
   batch.run(out, 2 * steps, [&](Team& team) {
     return [&, adjoint = Adjoint<T>(batch, step, team)](Group group) mutable {
       const Index m = group.first;
-      adjoint.pull_back(group, u.from(m), cotangent.from(m), out.from(m), by_parameters, steps);
+      adjoint.pull_back(group, u.from(m), cotangent.from(m), out.from(m), sums.from(m), steps, by_parameters);
     };
   });
 }
 
 template void Kernels<float>::imex(const Launch&, In, Out, const Step&, Index);
 template void Kernels<double>::imex(const Launch&, In, Out, const Step&, Index);
-template void Kernels<float>::imex_adjoint(const Launch&, In, In, Out, double*, const Step&, Index);
-template void Kernels<double>::imex_adjoint(const Launch&, In, In, Out, double*, const Step&, Index);
+template void Kernels<float>::imex_adjoint(const Launch&, In, In, Out, Out, const Step&, Index, bool);
+template void Kernels<double>::imex_adjoint(const Launch&, In, In, Out, Out, const Step&, Index, bool);
 
 }  // namespace acfast

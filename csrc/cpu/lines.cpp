@@ -107,32 +107,17 @@ class Tiling {
       for (int lane = 0; lane < tile.full; ++lane) line(lane)[whole] = tile.rows[whole * lanes + lane];
   }
 
-  // Calls `visit(tile, lane, stretch)` on the pieces in order, going away from the side `from`.
-  template <class Visit>
-  ACFAST_INLINE void for_pieces(Side from, Visit visit) {
-    for (std::size_t t = 0; t < tiles_.size(); ++t) {
-      Tile& tile = tiles_[from == low ? t : tiles_.size() - 1 - t];
-      const Stretch<Wide>& all = tile.stretch;
-      const int step = from == low ? 1 : -1;
-      for (int k = 0, i = from == low ? 0 : lanes - 1; k < lanes; ++k, i += step)
-        visit(tile, i, Stretch<double>{all.pass[i], all.echo[i], all.out[i], all.back[i]});
-    }
-  }
-
   // Gives every lane its inflow.
   void join() {
     if (!in_pieces_) return tiles_[0].close(axis_);
-    const Side start = tiles_[0].start;
-    Stretch<double> whole{1, 0, 0, 0};
-    for_pieces(start, [&](Tile&, int, const Stretch<double>& piece) { whole = whole.then(piece); });
-    Inflow<double> flow = line_.close(whole, axis_, start);
-    for_pieces(start, [&](Tile& tile, int lane, const Stretch<double>& piece) {
-      tile.inflow.out[lane] = flow.out;
-      flow.out = piece.last_out(flow.out);
-    });
-    for_pieces(start == low ? high : low, [&](Tile& tile, int lane, const Stretch<double>& piece) {
-      tile.inflow.back[lane] = flow.back;
-      flow.back = piece.first_back({tile.inflow.out[lane], flow.back});
+    join_pieces(line_, axis_, tiles_[0].start, [&](Side from, auto visit) ACFAST_LAMBDA {
+      for (std::size_t t = 0; t < tiles_.size(); ++t) {
+        Tile& tile = tiles_[from == low ? t : tiles_.size() - 1 - t];
+        const Stretch<Wide>& all = tile.stretch;
+        const int step = from == low ? 1 : -1;
+        for (int k = 0, i = from == low ? 0 : lanes - 1; k < lanes; ++k, i += step)
+          visit({all.pass[i], all.echo[i], all.out[i], all.back[i]}, tile.inflow.out[i], tile.inflow.back[i]);
+      }
     });
   }
 

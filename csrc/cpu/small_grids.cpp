@@ -4,10 +4,9 @@
 // instead, and every array has one layer of ghosts around it.
 #include <vector>
 
-#include "core/chebyshev.h"
+#include "core/method.h"
 #include "cpu/buffer.h"
 #include "cpu/stepper.h"
-#include "cpu/system.h"
 #include "cpu/transform.h"
 #include "cpu/transpose.h"
 
@@ -51,12 +50,13 @@ class SmallGrids final : public Stepper<T> {
       alpha[lane] = step_.alpha[member], dt_[lane] = T(step_.dt[member]);
       for (int a = 0; a < D; ++a) diffusion_.weight[a][lane] = T(grid_.axis[a].stiffness(alpha[lane]));
     }
-    const Method method = method_for<T>(step_, grid_.stiffness(*std::max_element(alpha, alpha + W)));
-    incremental_ = method.incremental;
-    sweeps_.resize(method.sweeps <= max_sweeps ? method.sweeps : 0);
+    const double stiffness = grid_.stiffness(*std::max_element(alpha, alpha + W));
+    const int sweeps = step_.force_transform ? 0 : sweeps_to_round_off<T>(step_.potential.form, stiffness);
+    incremental_ = is_incremental(step_.potential.form, stiffness);
+    sweeps_.resize(sweeps <= max_sweeps ? sweeps : 0);
     for (int lane = 0; lane < W && !sweeps_.empty(); ++lane) {
-      const Chebyshev polynomial(grid_, alpha[lane], method.sweeps);
-      for (int n = 0; n < method.sweeps; ++n) {
+      const Chebyshev polynomial(grid_, alpha[lane], sweeps);
+      for (int n = 0; n < sweeps; ++n) {
         const Sweep<T, D> one(polynomial, n);
         sweeps_[n].coefficient[lane] = one.coefficient;
         for (int a = 0; a < D; ++a) sweeps_[n].weight[a][lane] = one.weight[a];

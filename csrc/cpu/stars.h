@@ -74,32 +74,11 @@ class Blocks {
   Index size_[3], step_[3], count_[3];
 };
 
-// Calls `use` with the grid's dimension as a compile-time constant.
-template <class Use>
-ACFAST_INLINE void with_dimension(const Grid& grid, Use use) {
-  if (grid.ndim == 1) return use(std::integral_constant<int, 1>{});
-  if (grid.ndim == 2) return use(std::integral_constant<int, 2>{});
-  use(std::integral_constant<int, 3>{});
-}
-
 // Calls `use(dimension, F)`.
 template <class T, class Use>
 ACFAST_INLINE void with_formulas(const Grid& grid, const Potential& potential, Use use) {
   with_dimension(grid, [&](auto D) { with_potential<T>(potential, [&](const auto F) { use(D, F); }); });
 }
-
-// The neighbour on one side of point i, inside the grid or a ghost, in a form that needs no branch.
-template <class T>
-struct Neighbour {
-  Index step;
-  T sign = 1, offset = 0;
-
-  ACFAST_INLINE Neighbour(const Axis& axis, Index i, Side side) : step(side == low ? -1 : 1) {
-    if (i == axis.edge(side))
-      step = axis.source(side) - i, sign = T(axis.sign()), offset = T(axis.offset(side));
-  }
-  ACFAST_INLINE T operator()(const T* point) const { return sign * point[step] + offset; }
-};
 
 // Calls `visit(first point)` for each row of `box`.
 template <class Visit>

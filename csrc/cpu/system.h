@@ -1,28 +1,10 @@
-// One step of one member in 2D or 3D, as a linear system (I - αΔ) x = b with zero on the walls.
+// One step of one member in 2D or 3D, as the linear system of `core/method.h`.
 #pragma once
 
-#include <limits>
-
-#include "core/chebyshev.h"
+#include "core/method.h"
 #include "cpu/stars.h"
-#include "kernels.h"
 
 namespace acfast::cpu {
-
-struct Method {
-  // If so, b = αΔu - dt F'(u) and x is the change of u. The solver's errors then scale with that change, and
-  // an equilibrium stays put. Otherwise x is the new u, which is more precise when b would dwarf u.
-  bool incremental;
-  int sweeps;  // that reach round-off, or zero if sweeps do not apply
-};
-
-template <class T>
-Method method_for(const Step& step, double stiffness) {
-  const bool incremental = step.potential.form != Potential::Form::flat && stiffness <= 32;
-  // The change of u is only a fraction of u, and needs fewer digits.
-  const double tolerance = (incremental ? 4 : 1) * std::numeric_limits<T>::epsilon();
-  return {incremental, step.force_transform ? 0 : Chebyshev::sweeps_needed(stiffness, tolerance)};
-}
 
 template <class T>
 struct System {

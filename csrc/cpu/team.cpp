@@ -8,6 +8,8 @@
 #include <xmmintrin.h>
 #endif
 
+const bool acfast::takes_cuda_tensors = false;
+
 namespace acfast::cpu {
 
 using namespace std::chrono_literals;
@@ -30,7 +32,7 @@ FlushSubnormals::~FlushSubnormals() = default;
 void Watch::check() {
   if (!stopped_ && std::this_thread::get_id() == caller_ && Clock::now() > next_) {
     // Asking takes the GIL, so a short call never does.
-    if (next_ != Clock::time_point{} && interrupted_()) stop();
+    if (next_ != Clock::time_point{} && host_.interrupted()) stop();
     next_ = Clock::now() + 100ms;
   }
   if (stopped_) throw Interrupted();

@@ -24,12 +24,12 @@ class FlushSubnormals {
 // Lets every thread of a call learn of Ctrl-C, which only the calling thread may ask about.
 class Watch {
  public:
-  explicit Watch(const Launch& launch) : interrupted_(launch.interrupted) {}
+  explicit Watch(const Launch& launch) : host_(launch.host) {}
   void check();  // throws Interrupted
   void stop() { stopped_ = true; }
 
  private:
-  bool (*interrupted_)();
+  Host& host_;
   std::atomic<bool> stopped_ = false;
   std::thread::id caller_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point next_{};

@@ -91,8 +91,6 @@ class Tile {
   ACFAST_INLINE void close(const Axis& axis) { inflow = constants.close(stretch, axis, start); }
 
  private:
-  static Side opposite(Side side) { return side == low ? high : low; }
-
   // A nearby value leaves a constant field nothing to mend. A stiff solution may be far smaller than
   // its right-hand side, and is more precise from zero.
   ACFAST_INLINE V guess(V nearby) { return guess_ = Stiff ? V(0) : nearby; }
@@ -120,9 +118,8 @@ class Tile {
         opposite(start), reach_,
         [&](Index i, auto filter) ACFAST_LAMBDA { z = filter(z, V::load(rows + i * lanes)); },
         length - reach_);
-    const Wide guess = guess_.template to<double>();
-    stretch.out = y.template to<double>() - stretch.pass * guess;
-    stretch.back = z.template to<double>() - (stretch.echo + stretch.pass) * guess;
+    stretch =
+        stretch.with_outflow(y.template to<double>(), z.template to<double>(), guess_.template to<double>());
   }
 
   void mend() {

@@ -11,10 +11,9 @@ Transform<T>::Transform(const Axis& axis) : axis_(axis), fft_(axis.size), row_of
   std::vector<Index> row_of_frequency(n);
   for (Index i = 0; i < n; ++i) {
     const Index j = fft_.points[i];
-    row_of_[axis.periodic() ? j : 2 * j < n ? 2 * j : 2 * (n - j) - 1] = i;
+    row_of_[axis.periodic() ? j : unfolded(j, n)] = i;
     const Index k = fft_.frequencies[i];
-    const Index half_waves = axis.periodic() ? 2 * std::min(k, n - k) : axis.sign() > 0 ? k : n - k;
-    eigenvalues_.push_back(std::pow(2 * std::sin(pi * double(half_waves) / double(2 * n)), 2));
+    eigenvalues_.push_back(std::pow(2 * std::sin(pi * double(axis.half_waves(k)) / double(2 * n)), 2));
     row_of_frequency[k] = i;
   }
   for (Index i = 0; i < n; ++i) {
