@@ -1,7 +1,7 @@
 """Which code runs the operators.
 
-CUDA tensors go to the CUDA kernels, if the build has them. For CPU tensors, the default is the kernels for the best instruction set that this processor has. The environment variable
-`ACFAST_BACKEND`, or `use`, chooses another of `available()`.
+CUDA tensors go to the CUDA kernels, if the build has them. CPU tensors go to the kernels for the best instruction
+set that this processor has. `ACFAST_BACKEND` in the environment, or `use`, chooses another of `available()`.
 """
 
 import contextlib

@@ -234,7 +234,8 @@ def _autograd_node(operator: Operator) -> Any:
 
     def forward(ctx: Any, compute: Callable[..., Any], plain: tuple[Any, ...], *tensors: Any) -> Any:
         result = compute(*tensors, *plain)
-        saved, rest = [result if operator.reads_result else None, *tensors], plain
+        saved: list[Any] = [result if operator.reads_result else None, *tensors]
+        rest = plain
         while type(saved[-1]) is float:
             rest = (saved.pop(), *rest)
         ctx.rest = rest
