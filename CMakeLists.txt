@@ -19,6 +19,7 @@ endif()
 
 option(ACFAST_CUDA "Build the CUDA kernels if nvcc is found" ON)
 option(ACFAST_CUDA_EMULATION "Also build the CUDA sources for the CPU, which only the tests use" OFF)
+option(ACFAST_FORBID_SPILLS "Fail if nvcc spills a register" "$ENV{ACFAST_FORBID_SPILLS}")
 
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=fast;-fno-math-errno>")
@@ -58,7 +59,7 @@ if(ACFAST_CUDA)
 endif()
 if(ACFAST_CUDA AND CMAKE_CUDA_COMPILER)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # the last also as PTX, for later cards
+    set(default_cards 80-real 90 CACHE INTERNAL "The last also as PTX, for later cards")
   endif()
   enable_language(CUDA)
 endif()
@@ -67,13 +68,16 @@ if(CMAKE_CUDA_COMPILER_LOADED AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQ
   # With the static runtime, the module imports where there is no driver.
   set_target_properties(cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
   target_link_options(cuda PRIVATE LINKER:--exclude-libs,ALL)
-  if(ACFAST_CUDA_EMULATION)  # a build for development fails if a kernel spills registers
+  if(default_cards)
+    set_target_properties(cuda PROPERTIES CUDA_ARCHITECTURES "${default_cards}")
+  endif()
+  if(ACFAST_FORBID_SPILLS)
     target_compile_options(cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills,--warning-as-error>)
   endif()
 else()
   message(WARNING "acfast is built for the CPU alone, without nvcc 12 or later. CUDA tensors will use plain torch.")
 endif()
 
-if(ACFAST_CUDA_EMULATION)
+if(ACFAST_CUDA_EMULATION AND LINUX)
   add_subdirectory(tests/cuda_emulation)
 endif()

@@ -21,7 +21,7 @@ def real(name: str, value: Any) -> float:
         value = _unwrapped(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise TypeError(f"{name} must be a real number, not {value!r}")
-        value = float(value)
+        value = math.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
     if not -math.inf < value < math.inf:
         raise ValueError(f"{name} must be finite, not {value}")
     return value

@@ -119,7 +119,8 @@ class Grid:
 
     def coords(self) -> tuple[torch.Tensor, ...]:
         """One float64 tensor of the grid's shape for each axis, with `ij` indexing."""
-        return torch.meshgrid([self.points(axis) for axis in range(self.ndim)], indexing="ij")
+        views = torch.meshgrid([self.points(axis) for axis in range(self.ndim)], indexing="ij")
+        return tuple(view.contiguous() for view in views)
 
 
 def require_grid(grid: Any) -> Grid:

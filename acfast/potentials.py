@@ -53,6 +53,8 @@ class DoubleWell(Polynomial):
     def __init__(self, wells: Sequence[float] = (-1.0, 1.0), height: float = 0.25) -> None:
         low, high = _checks.interval("wells", wells)
         height = _checks.positive("height", height)
+        if not 1e-8 <= high - low <= 1e8:  # their distance to the fourth must fit in a float32
+            raise ValueError(f"wells must lie from 1e-8 to 1e8 apart, not {(low, high)}")
         total, product, scale = low + high, low * high, height * (2 / (high - low)) ** 4
         expansion = (product**2, -2 * total * product, total**2 + 2 * product, -2 * total, 1.0)
         super().__init__([scale * c for c in expansion])

@@ -35,6 +35,8 @@ CASES = [
     (lambda: ac.Grid(4, bc=["periodic"] * 2), ValueError, "bc must be given once"),
     (lambda: ac.Dirichlet(math.nan), ValueError, "low must be finite"),
     (lambda: ac.DoubleWell((1, 1)), ValueError, "wells must have low < high"),
+    (lambda: ac.DoubleWell((0, 1e-200)), ValueError, "wells must lie from"),
+    (lambda: ops.energy(U, G, 10**400), ValueError, "eps must be finite"),
     (lambda: ac.DoubleWell(height=0), ValueError, "height must be above 0"),
     (lambda: ac.Polynomial([]), ValueError, "coefficients must have 1 to 17"),
     (lambda: ac.Polynomial([1] * 18), ValueError, "coefficients must have 1 to 17"),

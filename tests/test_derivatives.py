@@ -119,6 +119,17 @@ def test_compile_takes_every_operator_into_one_graph(compiler, dynamic):
         assert_all_close(torch.autograd.grad(compiled(*x, eps), x), torch.autograd.grad(f(*x, eps), x))
 
 
+@every_operator
+def test_transforms_inside_compile(name):
+    f, x = loss(name, LINE), inputs(LINE)
+
+    def both_modes(u, p):
+        return func.grad(f, (0, 1))(u, p), func.jvp(f, (u, p), (u * u, p * p))
+
+    torch.compiler.reset()
+    assert_all_close(torch.compile(both_modes, fullgraph=True, backend="aot_eager")(*x), both_modes(*x))
+
+
 def registered_calls():
     u, p = inputs(PLANE, requires_grad=True)
     v, q = (t.detach().flip(0).requires_grad_() for t in (u, p / 5))

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from acfast import _checks, backend
 from acfast.grid import Grid, require_grid
-from acfast.ops._operator import Operator, is_intercepted, is_readable, is_tracked
+from acfast.ops._operator import Operator, is_intercepted, is_readable
+from acfast.ops._out import evaluate_into
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 PerMember = float | Tensor | np.ndarray
@@ -103,7 +104,7 @@ def like(original: Any, result: Tensor) -> Any:
 def evaluate(operator: Operator, original: Array, out: Array | None, *arguments: Any) -> Array:
     """Apply `operator`, and return the kind of array and the dtype of `original`."""
     if out is not None:
-        _evaluate_into(operator, original, out, arguments)
+        evaluate_into(operator, _out_tensor(out, original), result_dtype(original, arguments[0]), arguments)
         return out
     # The usual call goes straight to its kernel: on a small field, each layer of Python shows.
     if is_intercepted():
@@ -116,43 +117,7 @@ def evaluate(operator: Operator, original: Array, out: Array | None, *arguments:
     return like(original, result if dtype is result.dtype else result.to(dtype))
 
 
-def _evaluate_into(operator: Operator, original: Any, out: Any, arguments: tuple[Any, ...]) -> None:
-    field, tensors = arguments[0], arguments[: operator.tensors]
-    target = _writable(out, original)
-    shape, dtype = operator.result_shape(*arguments), result_dtype(original, field)
-    if (target.shape, target.dtype, target.device) != (shape, dtype, field.device):
-        raise ValueError(
-            f"out must have shape {tuple(shape)} and dtype {dtype} on {field.device}, "
-            f"not {tuple(target.shape)} and {target.dtype} on {target.device}"
-        )
-    if not target.is_contiguous() and any(
-        n > 1 and not step for n, step in zip(shape, target.stride(), strict=True)
-    ):
-        raise ValueError("out must not repeat its elements, as an expanded array does")
-    if torch.is_grad_enabled() and any(getattr(t, "requires_grad", False) for t in (target, *tensors)):
-        raise ValueError(
-            "out records no gradients, but an argument needs them; leave out away or use torch.no_grad()"
-        )
-
-    readable = not is_tracked() and all(
-        _is_comparable(t) for t in (target, *tensors) if isinstance(t, Tensor)
-    )
-    for i, tensor in enumerate(tensors if readable else ()):
-        in_place = operator.in_place and i == operator.fields - 1
-        if isinstance(tensor, Tensor) and _overlap(target, tensor, allow_same=in_place):
-            hint = "; it may be the field itself, but not a part of it" if in_place else ""
-            raise ValueError(f"out shares memory with an input that is still to be read{hint}")
-    if (
-        readable
-        and dtype is field.dtype
-        and getattr(backend.kernels_for(field), operator.name)(target, *arguments) is not None
-    ):
-        torch.autograd.graph.increment_version(target)
-    else:
-        target.copy_(operator(*arguments))
-
-
-def _writable(out: Any, original: Any) -> Tensor:
+def _out_tensor(out: Any, original: Any) -> Tensor:
     kind = Tensor if isinstance(original, Tensor) else np.ndarray
     if not isinstance(out, kind):
         raise TypeError(f"out must be a {kind.__name__} like the input, not {type(out).__name__}")
@@ -166,18 +131,3 @@ def _writable(out: Any, original: Any) -> Tensor:
             "out must be a writable array of floats, aligned, in native byte order and not reversed"
         )
     return torch.from_numpy(out)
-
-
-def _is_comparable(tensor: Tensor) -> bool:
-    """Whether `_overlap` can judge it. Otherwise a result is computed apart, and then copied to `out`."""
-    if tensor.is_cuda:
-        return type(tensor) is Tensor and tensor.is_contiguous() and not tensor.is_neg()
-    return is_readable(tensor)
-
-
-def _overlap(a: Tensor, b: Tensor, allow_same: bool) -> bool:
-    if allow_same and a.data_ptr() == b.data_ptr() and a.stride() == b.stride():
-        return False
-    if a.is_contiguous() and b.is_contiguous():
-        return a.data_ptr() < b.data_ptr() + b.nbytes and b.data_ptr() < a.data_ptr() + a.nbytes
-    return a.dtype in _NATIVE and np.shares_memory(a.detach().numpy(), b.detach().numpy())

@@ -241,8 +241,7 @@ def _autograd_node(operator: Operator) -> Any:
         ctx.rest = rest
         if len(saved) > fields + 2:
             saved[1:] = map(_as_tensor, saved[1:])
-        if forward_ad._current_level >= 0:
-            ctx.save_for_forward(*saved)
+        ctx.save_for_forward(*saved)
         if operator.linear and not any(ctx.needs_input_grad[2 + fields :]):
             saved[: 1 + fields] = [None] * (1 + fields)
         ctx.save_for_backward(*saved)

@@ -69,23 +69,34 @@ void ModeSolver<T>::solve(const System<T>& system) {
 }
 
 template <class T>
+typename ModeSolver<T>::Arrays ModeSolver<T>::scratch_for(Scratch& scratch) const {
+  const Index nx = grid_.axis[0].size, ny = grid_.axis[1].size, stride = odd_lines<T>(round_up(nx, bundle));
+  if (!along_y_) return {scratch.lines.reserve(nx * bundle), scratch.work.reserve(along_x_->scratch_size()), nullptr, 0};
+  return {scratch.lines.reserve(round_up(ny, bundle) * bundle),
+          scratch.work.reserve(std::max(along_x_->scratch_size(), along_y_->scratch_size())),
+          scratch.plane.reserve(ny * stride), stride};
+}
+
+template <class T>
 void ModeSolver<T>::rows_forward(const System<T>& system, Index y, Scratch& scratch) {
   const Index nx = grid_.axis[0].size, count = std::min<Index>(bundle, layers_ - y);
-  T* const lines = scratch.lines.reserve(nx * bundle);
+  const Arrays arrays = scratch_for(scratch);
+  T* const lines = arrays.lines;
   const auto layers = lines_at(spectrum_ + y * layer_stride_, layer_stride_, count);
   system.right_hand_side({{0, y, 0}, {nx, y + count, 1}}, {spectrum_, layer_stride_, 0});
   gather<T, bundle>(layers, nx, reordered(*along_x_, lines));
-  along_x_->forward(lines, scratch.transform.reserve(along_x_->scratch_size()));
+  along_x_->forward(lines, arrays.work);
   scatter<T, bundle>(layers, nx, rows_at(lines, bundle));
 }
 
 template <class T>
 void ModeSolver<T>::rows_inverse(const System<T>& system, Index y, Scratch& scratch) {
   const Index nx = grid_.axis[0].size, count = std::min<Index>(bundle, layers_ - y);
-  T* const lines = scratch.lines.reserve(nx * bundle);
+  const Arrays arrays = scratch_for(scratch);
+  T* const lines = arrays.lines;
   const auto layers = lines_at(spectrum_ + y * layer_stride_, layer_stride_, count);
   gather<T, bundle>(layers, nx, rows_at(lines, bundle));
-  along_x_->inverse(lines, scratch.transform.reserve(along_x_->scratch_size()));
+  along_x_->inverse(lines, arrays.work);
   scatter<T, bundle>(layers, nx, reordered(*along_x_, lines));
   const View<const T> x{spectrum_, layer_stride_, 0};
   system.finish({{0, y, 0}, {nx, y + count, 1}}, x);
@@ -94,10 +105,8 @@ void ModeSolver<T>::rows_inverse(const System<T>& system, Index y, Scratch& scra
 template <class T>
 void ModeSolver<T>::plane_forward(const System<T>& system, Index z, Scratch& scratch) {
   using Row = Pack<T, bundle>;
-  const Index nx = grid_.axis[0].size, ny = grid_.axis[1].size, stride = odd_lines<T>(round_up(nx, bundle));
-  T *const lines = scratch.lines.reserve(round_up(ny, bundle) * bundle), *const plane = scratch.plane.reserve(
-                                                                             ny * stride);
-  T* const work = scratch.transform.reserve(std::max(along_x_->scratch_size(), along_y_->scratch_size()));
+  const Index nx = grid_.axis[0].size, ny = grid_.axis[1].size;
+  const auto [lines, work, plane, stride] = scratch_for(scratch);
   T* const layer = spectrum_ + z * layer_stride_;
 
   std::fill(lines + ny * bundle, lines + round_up(ny, bundle) * bundle, T(0));
@@ -106,9 +115,7 @@ void ModeSolver<T>::plane_forward(const System<T>& system, Index z, Scratch& scr
     const Index count = std::min<Index>(bundle, nx - x);
     const auto present = Row::first(count);  // spare lanes must be zero, since lanes are transformed in pairs
     const auto row = reordered(*along_y_, lines);
-    for (Index y = 0; y < ny; ++y) {
-      select(present, Row::load(plane + y * stride + x), T(0)).store(row(y));
-    }
+    for (Index y = 0; y < ny; ++y) select(present, Row::load(plane + y * stride + x), T(0)).store(row(y));
     along_y_->forward(lines, work);
     for (Index y = 0; y < ny; y += bundle)
       gather<T, bundle>(rows_at(lines + y * bundle, bundle), count, reordered(*along_x_, layer + y * nx, x));
@@ -119,10 +126,8 @@ void ModeSolver<T>::plane_forward(const System<T>& system, Index z, Scratch& scr
 template <class T>
 void ModeSolver<T>::plane_inverse(const System<T>& system, Index z, Scratch& scratch) {
   using Row = Pack<T, bundle>;
-  const Index nx = grid_.axis[0].size, ny = grid_.axis[1].size, stride = odd_lines<T>(round_up(nx, bundle));
-  T *const lines = scratch.lines.reserve(round_up(ny, bundle) * bundle), *const plane = scratch.plane.reserve(
-                                                                             ny * stride);
-  T* const work = scratch.transform.reserve(std::max(along_x_->scratch_size(), along_y_->scratch_size()));
+  const Index nx = grid_.axis[0].size, ny = grid_.axis[1].size;
+  const auto [lines, work, plane, stride] = scratch_for(scratch);
   T* const layer = spectrum_ + z * layer_stride_;
 
   for (Index y = 0; y < ny; y += bundle) along_x_->inverse(layer + y * nx, work);
@@ -133,9 +138,7 @@ void ModeSolver<T>::plane_inverse(const System<T>& system, Index z, Scratch& scr
       scatter<T, bundle>(rows_at(lines + y * bundle, bundle), count, reordered(*along_x_, layer + y * nx, x));
     along_y_->inverse(lines, work);
     const auto row = reordered(*along_y_, lines);
-    for (Index y = 0; y < ny; ++y) {
-      Row::load(row(y)).store(plane + y * stride + x);
-    }
+    for (Index y = 0; y < ny; ++y) Row::load(row(y)).store(plane + y * stride + x);
   }
   const View<const T> x{plane, stride, 0, {0, 0, z}};
   system.finish({{0, 0, z}, {nx, ny, z + 1}}, x);

@@ -28,8 +28,16 @@ class ModeSolver {
   static constexpr int bundle = Transform<T>::lanes;  // lines that are transformed together
 
   struct Scratch {
-    Buffer<T> lines, plane, transform, tile;
+    Buffer<T> lines, work, plane, tile;
   };
+
+  struct Arrays {
+    T *lines, *work;  // a bundle of lines, and what its transform needs
+    T* plane;         // in 3D, with rows `stride` apart
+    Index stride;
+  };
+
+  Arrays scratch_for(Scratch&) const;
 
   // In 2D, a bundle of rows from `y` on. A layer holds one row's modes.
   void rows_forward(const System<T>&, Index y, Scratch&);
