@@ -131,8 +131,9 @@ def test_float32_does_not_drift_over_many_small_steps(shape, r):
 @pytest.mark.parametrize("shape", [(40, 100), (1, 3001), (1, 80, 90), (16, 12, 12)])
 def test_a_pure_phase_stays_as_it_is(shape, backend, dtype):
     u = torch.ones(shape, dtype=dtype)
+    units = 16 if backend == "torch" else 2  # torch.fft leaves round-off in the modes of a constant
     for eps in (0.3, 10.0):
-        assert_close(ops.imex_step(u, ac.Grid(shape[1:], spacing=1, bc="neumann"), eps, 0.01, 50), u, 2)
+        assert_close(ops.imex_step(u, ac.Grid(shape[1:], spacing=1, bc="neumann"), eps, 0.01, 50), u, units)
 
 
 @pytest.mark.parametrize("shape", [(77,), (9, 14), (4, 5, 6)])
