@@ -62,11 +62,18 @@ struct Neighbour {
   Index step;
   T sign = 1, offset = 0;
 
+  Neighbour() = default;
   ACFAST_INLINE Neighbour(const Axis& axis, Index i, Side side) : step(side == low ? -1 : 1) {
     if (i == axis.edge(side))
       step = axis.source(side) - i, sign = T(axis.sign()), offset = T(axis.offset(side));
   }
-  ACFAST_INLINE T operator()(const T* point) const { return sign * point[step] + offset; }
+
+  // Its value, from that of the point `step` away.
+  template <class V>
+  ACFAST_INLINE V from(V source) const {
+    return sign * source + offset;
+  }
+  ACFAST_INLINE T operator()(const T* point) const { return from(point[step]); }
 };
 
 // Axes are listed innermost first, so axis 0 is contiguous. Those past `ndim` have one point.

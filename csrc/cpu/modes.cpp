@@ -71,7 +71,8 @@ void ModeSolver<T>::solve(const System<T>& system) {
 template <class T>
 typename ModeSolver<T>::Arrays ModeSolver<T>::scratch_for(Scratch& scratch) const {
   const Index nx = grid_.axis[0].size, ny = grid_.axis[1].size, stride = odd_lines<T>(round_up(nx, bundle));
-  if (!along_y_) return {scratch.lines.reserve(nx * bundle), scratch.work.reserve(along_x_->scratch_size()), nullptr, 0};
+  if (!along_y_)
+    return {scratch.lines.reserve(nx * bundle), scratch.work.reserve(along_x_->scratch_size()), nullptr, 0};
   return {scratch.lines.reserve(round_up(ny, bundle) * bundle),
           scratch.work.reserve(std::max(along_x_->scratch_size(), along_y_->scratch_size())),
           scratch.plane.reserve(ny * stride), stride};

@@ -96,63 +96,86 @@ ACFAST_INLINE void for_each_point(const Box box, Visit visit) {
   });
 }
 
-// Calls `visit(point, star, lanes)` for all of `box`, a register at a time. A row that does not fill its last
-// register steps back instead, so some points may come twice.
+// Rows of a box that find their neighbours in the same way: all but those at the ends of the y axis.
+template <int D, class T>
+class Band {
+  static constexpr int W = width<T>;
+
+ public:
+  ACFAST_INLINE Band(const Grid& grid, const Box& box, Index y, Index z)
+      : begin_(box.begin[0]), end_(box.end[0]) {
+    const Index nx = grid.axis[0].size, at[3] = {begin_, y, z}, stride[3] = {1, nx, nx * grid.axis[1].size};
+    ACFAST_UNROLL
+    for (int a = 0; a < D; ++a) {
+      below_[a] = {grid.axis[a], at[a], low}, above_[a] = {grid.axis[a], a == 0 ? end_ - 1 : at[a], high};
+      below_[a].step *= stride[a], above_[a].step *= stride[a];
+      plain_ &= a == 0 || below_[a].sign + above_[a].sign > 1;
+    }
+    // The processor follows a stream through memory, but not the parts of rows that a narrow box takes.
+    upcoming_ = D > 1 && end_ - begin_ < nx ? nx : 1024 / sizeof(T);
+  }
+
+  // Whether its rows are longer than a register, and touch no Dirichlet wall with their sides.
+  ACFAST_INLINE bool plain() const { return plain_ && end_ - begin_ > W; }
+
+  // Calls `visit(x, star, lanes)` along a row. If it does not fill its last register, it steps back instead.
+  template <class Visit>
+  ACFAST_INLINE void walk_plain(const T* row, Visit visit) const {
+    Index x = begin_;
+    run(row, x, Lanes<T>{}, true, false, false, visit);
+    for (x += W; x < end_ - 2 * W; x += 2 * W) {
+      __builtin_prefetch(row + (D > 1 ? above_[D - 1].step : 0) + x + upcoming_);
+      run(row, x, DoubleLanes<T>{}, false, false, false, visit);
+    }
+    if (x < end_ - W) run(row, x, Lanes<T>{}, false, false, false, visit), x += W;
+    run(row, end_ - W, Lanes<T>{W, int(x + W - end_)}, false, true, false, visit);
+  }
+
+  template <class Visit>
+  ACFAST_INLINE void walk_any(const T* row, Visit visit) const {
+    for (Index x = begin_; x < end_; x += W)
+      run(row, x, Lanes<T>{int(std::min<Index>(W, end_ - x))}, x == begin_, x + W >= end_, true, visit);
+  }
+
+ private:
+  template <class L, class Visit>
+  ACFAST_INLINE void run(const T* row, Index x, L lanes, bool first, bool last, bool reflect,
+                         Visit visit) const {
+    const T* const point = row + x;
+    Star<typename L::V, D> star;
+    star.centre = lanes.load(point);
+    star.below[0] = first ? shift_up(star.centre, below_[0](row + begin_)) : lanes.load(point - 1);
+    star.above[0] =
+        last ? shift_down(star.centre, above_[0](row + end_ - 1), lanes.count) : lanes.load(point + 1);
+    ACFAST_UNROLL
+    for (int a = 1; a < D; ++a) {
+      star.below[a] = lanes.load(point + below_[a].step), star.above[a] = lanes.load(point + above_[a].step);
+      if (reflect)
+        star.below[a] = below_[a].from(star.below[a]), star.above[a] = above_[a].from(star.above[a]);
+    }
+    visit(x, star, lanes);
+  }
+
+  Index begin_, end_, upcoming_;
+  Neighbour<T> below_[D], above_[D];
+  bool plain_ = true;
+};
+
+// Calls `visit(point, star, lanes)` for all of `box`, a pack at a time. Some points may come twice.
 template <int D, class T, class Visit>
-ACFAST_INLINE void for_each_star(const Grid& whole, const T* u, const Box box, Visit visit) {
-  constexpr int W = width<T>;
-  const Grid grid = whole;  // a copy, which the stores cannot alias
-  const View<const T> field = view(grid, u);
-  const Index stride[3] = {1, field.row, field.plane}, begin = box.begin[0], end = box.end[0];
-  const Neighbour<T> before(grid.axis[0], begin, low), after(grid.axis[0], end - 1, high);
-  // The processor follows a stream through memory, but not the parts of rows that a narrow box takes.
-  const Index upcoming = D > 1 && box.size(0) < field.row ? field.row : 1024 / sizeof(T);
-
+ACFAST_INLINE void for_each_star(const Grid& grid, const T* u, const Box box, Visit visit) {
+  const Index nx = grid.axis[0].size, ny = grid.axis[1].size;
   for (Index z = box.begin[2]; z < box.end[2]; ++z) {
-    for (Index y = box.begin[1]; y < box.end[1]; ++y) {
-      const Index at[3] = {0, y, z};
-      const T *const row = field[{0, y, z}], *below[D], *above[D];
-      bool reflected = false;
-      below[0] = row - 1, above[0] = row + 1;
-      ACFAST_UNROLL
-      for (int a = 1; a < D; ++a) {
-        const Axis& axis = grid.axis[a];
-        below[a] = row - stride[a], above[a] = row + stride[a];
-        if (at[a] == axis.edge(low) || at[a] == axis.edge(high)) [[unlikely]] {
-          below[a] = row + Neighbour<T>(axis, at[a], low).step * stride[a];
-          above[a] = row + Neighbour<T>(axis, at[a], high).step * stride[a];
-          reflected |= axis.sign() < 0;
-        }
-      }
-      const auto run = [&](Index x, auto lanes, bool first, bool last, bool reflect) ACFAST_LAMBDA {
-        Star<typename decltype(lanes)::V, D> star;
-        star.centre = lanes.load(row + x);
-        star.below[0] = first ? shift_up(star.centre, before(row + begin)) : lanes.load(below[0] + x);
-        star.above[0] =
-            last ? shift_down(star.centre, after(row + end - 1), lanes.count) : lanes.load(above[0] + x);
-        ACFAST_UNROLL
-        for (int a = 1; a < D; ++a) {
-          const Axis& axis = grid.axis[a];
-          star.below[a] = lanes.load(below[a] + x), star.above[a] = lanes.load(above[a] + x);
-          if (reflect && at[a] == axis.edge(low)) star.below[a] = axis.ghost(low, star.below[a]);
-          if (reflect && at[a] == axis.edge(high)) star.above[a] = axis.ghost(high, star.above[a]);
-        }
-        visit(Point{x, y, z}, star, lanes);
-      };
-
-      Index x = begin;
-      if (reflected || end - begin <= W) [[unlikely]] {
-        for (; x < end; x += W)
-          run(x, Lanes<T>{int(std::min<Index>(W, end - x))}, x == begin, x + W >= end, true);
-        continue;
-      }
-      run(x, Lanes<T>{}, true, false, false);
-      for (x += W; x < end - 2 * W; x += 2 * W) {
-        __builtin_prefetch(above[D - 1] + x + upcoming);
-        run(x, DoubleLanes<T>{}, false, false, false);
-      }
-      if (x < end - W) run(x, Lanes<T>{}, false, false, false), x += W;
-      run(end - W, Lanes<T>{W, int(x + W - end)}, false, true, false);
+    for (Index y = box.begin[1]; y < box.end[1];) {
+      Band<D, T> band(grid, box, y, z);
+      const Index end = y == 0 || y == ny - 1 ? y + 1 : std::min(box.end[1], ny - 1);
+      const auto in_row = [&](Index x, const auto& star, auto lanes)
+                              ACFAST_LAMBDA { visit(Point{x, y, z}, star, lanes); };
+      const T* row = u + (z * ny + y) * nx;
+      if (band.plain())
+        for (; y < end; ++y, row += nx) band.walk_plain(row, in_row);
+      else
+        for (; y < end; ++y, row += nx) band.walk_any(row, in_row);
     }
   }
 }

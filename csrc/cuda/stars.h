@@ -34,8 +34,8 @@ ACFAST_INLINE Star<V, D> star_at(const Grid& grid, const T* member, const Site& 
   ACFAST_UNROLL
   for (int a = 1; a < D; ++a) {
     const Neighbour<T> below(grid.axis[a], site.at[a], low), above(grid.axis[a], site.at[a], high);
-    star.below[a] = below.sign * V::load(point + below.step * stride) + below.offset;
-    star.above[a] = above.sign * V::load(point + above.step * stride) + above.offset;
+    star.below[a] = below.from(V::load(point + below.step * stride));
+    star.above[a] = above.from(V::load(point + above.step * stride));
     stride *= grid.axis[a].size;
   }
   return star;
