@@ -34,7 +34,7 @@ def test_matrices_that_need_pivoting_have_a_small_residual(n, batch, cyclic, dty
     assert (np.abs(residual).max(-1) <= 64 * torch.finfo(dtype).eps * oracle.array(x.abs().amax(-1))).all()
 
 
-@pytest.mark.parametrize("n", [511, 1025, 8192, 20001])
+@pytest.mark.parametrize("n", [127, 128, 256, 257, 511, 1025, 8192, 20001])
 def test_long_systems_of_which_only_some_need_pivoting(n, cyclic, dtype):
     lower, diagonal, upper, x = 2 * torch.rand(4, 3, n, dtype=dtype) - 1
     diagonal += 4
@@ -51,8 +51,9 @@ def test_a_permutation_with_nothing_on_its_diagonal(cyclic):
     assert x.tolist() == ([3, 0, 1, 2] if cyclic else [1, 0, 3, 2])
 
 
-def test_the_corners_count_only_when_cyclic(cyclic):
-    lower, diagonal, upper, rhs = torch.rand(4, 20, 9)
+@pytest.mark.parametrize("shape", [(20, 9), (1, 1024), (1, 1029)])
+def test_the_corners_count_only_when_cyclic(shape, cyclic):
+    lower, diagonal, upper, rhs = torch.rand(4, *shape)
     lower[:, 0] = upper[:, -1] = np.nan
     assert ops.tridiagonal_solve(lower, diagonal + 3, upper, rhs, cyclic).isnan().any() == cyclic
 
@@ -64,9 +65,10 @@ def test_bands_broadcast_over_the_batch(cyclic):
     assert_close(ops.tridiagonal_solve(*system), solve_densely(*system))
 
 
-@pytest.mark.parametrize("batch", [1, 35])
-def test_a_singular_matrix_is_refused(batch, cyclic):
-    bands = torch.rand(3, batch, 6) + 1
+@pytest.mark.parametrize(("batch", "n"), [(1, 6), (35, 6), (1, 1000)])
+def test_a_singular_matrix_is_refused(batch, n, cyclic):
+    bands = torch.rand(3, batch, n) + 1
+    bands[1] += 4
     bands[:, -1, 2] = 0
     with pytest.raises(ValueError, match="singular"):
-        ops.tridiagonal_solve(*bands, torch.ones(batch, 6), cyclic)
+        ops.tridiagonal_solve(*bands, torch.ones(batch, n), cyclic)

@@ -76,7 +76,6 @@ def simulate(
     _require_stable(equation, grid, state, dt, mobility)
 
     frames = _Frames(state, grid, len(times), result_dtype(u0, state), is_tracked(state, eps, mobility))
-    frames.add(state)
     for start, end in itertools.pairwise(times):
         steps = max(1, math.ceil((end - start) / dt * (1 - _SLACK)))
         step = dt if math.isclose(steps * dt, end - start, rel_tol=_SLACK) else (end - start) / steps
@@ -148,9 +147,9 @@ class _Frames:
     """Collects the frames of a run. Unless gradients are recorded, steps write straight into the result."""
 
     def __init__(self, field: Tensor, grid: Grid, count: int, dtype: torch.dtype, tracked: bool) -> None:
-        self.axis, self._dtype, self._added = field.ndim - grid.ndim, dtype, 0
+        self.axis, self._dtype, self._added = field.ndim - grid.ndim, dtype, 1
         self._direct = not tracked and dtype is field.dtype
-        self._recorded: list[Tensor] = []
+        self._held = [field]
         shape = (*field.shape[: self.axis], count, *grid.shape)
         self._store = None if tracked else field.new_empty(shape, dtype=dtype)
 
@@ -160,12 +159,16 @@ class _Frames:
         )
 
     def add(self, state: Tensor) -> None:
-        """Keep `state`, which after the first frame already lies in `next_slot()` if there is one."""
+        """Keep `state`, which already lies in `next_slot()` if there is one."""
         if self._store is None:
-            self._recorded.append(state.to(self._dtype))
-        elif self._added == 0 or not self._direct:
+            self._held.append(state)
+        elif not self._direct:
             self._store.select(self.axis, self._added).copy_(state)
         self._added += 1
 
     def stacked(self) -> Tensor:
-        return torch.stack(self._recorded, self.axis) if self._store is None else self._store
+        if self._store is None:
+            return torch.stack(self._held, self.axis).to(self._dtype)
+        # The first frame comes last, so that a kernel, which asks for huge pages, touches the memory first.
+        self._store.select(self.axis, 0).copy_(self._held[0])
+        return self._store

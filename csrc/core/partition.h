@@ -1,12 +1,18 @@
 // A diagonally dominant tridiagonal system, cut into parts that are solved side by side.
 //
 // Each part expresses its unknowns by its own last one and that of the part before. Those last unknowns obey
-// a small cyclic system, which cyclic reduction solves in parallel too.
+// a small cyclic system, which cyclic reduction can solve in parallel too.
 #pragma once
 
 #include "core/tridiagonal.h"
 
 namespace acfast {
+
+// At most zero in every row of a diagonally dominant system.
+template <class T>
+ACFAST_INLINE T off_diagonal_excess(const Equation<T>& e) {
+  return abs(e.lower) + abs(e.upper) - abs(e.diagonal);
+}
 
 // x[i] + next x[i+1] + before L = rhs, where L is the last unknown of the part before.
 template <class T>

@@ -113,6 +113,7 @@ struct Pack {
   ACFAST_LANEWISE(Mask, operator<(const Pack & a, const Pack & b), a.part[p] < b.part[p])
   ACFAST_LANEWISE(Pack, select(const Mask& m, const Pack& a, const Pack& b),
                   m.part[p] ? a.part[p] : b.part[p])
+  ACFAST_LANEWISE(Pack, operator-(const Pack & a), -a.part[p])
   ACFAST_LANEWISE(Pack, abs(const Pack& a), without_sign(a.part[p]))
   ACFAST_LANEWISE(Pack, sqrt(const Pack& a), root(a.part[p]))
 #undef ACFAST_LANEWISE

@@ -35,7 +35,8 @@ ACFAST_INLINE void butterfly(int radix, const Complex<T>* roots, Get get, Put pu
 template <class Use>
 ACFAST_INLINE void with_radix(int radix, Use use) {
   [&]<int... Radix>(std::integer_sequence<int, Radix...>) ACFAST_LAMBDA {
-    (((radix == Radix || Radix == max_radix) && (use(std::integral_constant<int, Radix>{}), true)) || ...);
+    (void)(((radix == Radix || Radix == max_radix) && (use(std::integral_constant<int, Radix>{}), true)) ||
+           ...);
   }(std::integer_sequence<int, 2, 3, 4, 5, 7, 8, max_radix>{});
 }
 

@@ -1,9 +1,6 @@
-// General tridiagonal systems: one in each lane, or one at a time where too few are left to fill lanes.
-#include "core/tridiagonal.h"
-
-#include "cpu/buffer.h"
+// General tridiagonal systems: one in each lane, or one at a time if they are long or too few to fill lanes.
+#include "cpu/partition.h"
 #include "cpu/team.h"
-#include "cpu/transpose.h"
 
 namespace acfast {
 
@@ -21,8 +18,12 @@ class Systems {
 
   Systems(Index n, const Equation<Field<const T>>& in, Field<T> out) : n_(n), in_(in), out_(out) {}
 
+  static bool in_lanes(Index count, Index n) {
+    return n < Partition<T>::least_size ? count > std::max(1, lanes / 4) : n <= 512 && count > 3 * lanes / 4;
+  }
+
   bool solve(Index first, Index count) {
-    if (count > std::max(1, lanes / 4)) return solve_in_lanes(first, count);
+    if (in_lanes(count, n_)) return solve_in_lanes(first, count);
     bool regular = true;
     for (Index m = first; m < first + count; ++m) regular &= solve_one(m);
     return regular;
@@ -31,6 +32,7 @@ class Systems {
  private:
   bool solve_one(Index m) {
     const Equation<const T*> in{in_.lower[m], in_.diagonal[m], in_.upper[m], in_.rhs[m]};
+    if (n_ >= Partition<T>::least_size && partition_.solve(in, n_, Cyclic, out_[m])) return true;
     const auto read = [in](Index i) ACFAST_LAMBDA {
       return Equation<T>{in.lower[i], in.diagonal[i], in.upper[i], in.rhs[i]};
     };
@@ -40,18 +42,12 @@ class Systems {
 
   bool solve_in_lanes(Index first, Index count) {
     Equation<V>* rows = equations_.reserve(n_);
-    const auto slot = [rows](V Equation<V>::* part) {
-      return rows_at(reinterpret_cast<T*>(&(rows->*part)), 4 * lanes);
-    };
     const auto lines = [=](auto field) { return lines_at(field[first], field.stride, count); };
-    gather<T, lanes>(lines(in_.lower), n_, slot(&Equation<V>::lower));
-    gather<T, lanes>(lines(in_.diagonal), n_, slot(&Equation<V>::diagonal));
-    gather<T, lanes>(lines(in_.upper), n_, slot(&Equation<V>::upper));
-    gather<T, lanes>(lines(in_.rhs), n_, slot(&Equation<V>::rhs));
+    gather_equations(in_, lines, n_, rows);
     const V smallest = Tridiagonal<V, Cyclic>(n_).solve(
         [rows](Index i) ACFAST_LAMBDA { return rows[i]; }, reduced_.reserve(n_),
         [rows](Index i, V x) ACFAST_LAMBDA { rows[i].rhs = x; });
-    scatter<T, lanes>(lines(out_), n_, slot(&Equation<V>::rhs));
+    scatter<T, lanes>(lines(out_), n_, rows_of(rows, &Equation<V>::rhs));
     bool regular = true;
     for (int lane = 0; lane < lanes; ++lane) regular &= smallest[lane] > 0;
     return regular;
@@ -60,6 +56,7 @@ class Systems {
   Index n_;
   Equation<Field<const T>> in_;
   Field<T> out_;
+  Partition<T> partition_;
   Buffer<Equation<V>> equations_;
   Buffer<typename Tridiagonal<V, Cyclic>::Reduced> reduced_;
   Buffer<typename Tridiagonal<T, Cyclic>::Reduced> reduced_one_;
@@ -68,7 +65,7 @@ class Systems {
 template <class T, bool Cyclic>
 bool solve_all(const Launch& launch, const Equation<Field<const T>>& in, Field<T> out) {
   const Index n = launch.grid.points(), members = launch.members;
-  const Index group = members > std::max(1, Systems<T, Cyclic>::lanes / 4) ? Systems<T, Cyclic>::lanes : 1;
+  const Index group = Systems<T, Cyclic>::in_lanes(members, n) ? Systems<T, Cyclic>::lanes : 1;
   prefer_huge_pages(out.data, (members - 1) * out.stride + n);
   std::atomic<bool> regular = true;
   Watch watch(launch);

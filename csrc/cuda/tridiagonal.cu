@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(max_parts, 1)
   Eliminated<T> last;
   for (Index i = 0; i < length; ++i) {
     const Equation<T> e = systems.template row<Cyclic>(m, begin + i);
-    dominant &= abs(e.diagonal) >= abs(e.lower) + abs(e.upper);
+    dominant &= off_diagonal_excess(e) <= 0;
     rows[i * parts] = last = last.then(e);
   }
   Expressed<T> first;
