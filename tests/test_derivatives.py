@@ -159,7 +159,11 @@ def test_registered_operators_refuse_what_they_cannot_take(name):
     operator, good = getattr(torch.ops.acfast, name), registered_calls()[name]
     for i, argument in enumerate(good):
         if isinstance(argument, torch.Tensor):
-            spoiled = [argument[..., 1:], argument.int()] if argument.ndim > 1 else [argument.repeat(2)]
+            spoiled = (
+                [argument[..., 1:], argument.int()]
+                if argument.ndim > 1
+                else [argument.repeat(2), argument.long()]
+            )
         else:
             spoiled = [argument[:-1], [-1.0] * len(argument)] if isinstance(argument, list) else []
         for bad in spoiled:

@@ -162,6 +162,8 @@ class Operator:
             if (field.shape, field.dtype, field.device) != (first.shape, first.dtype, first.device):
                 raise ValueError(f"acfast::{self.name} takes fields of one shape, dtype and device")
         for parameter in arguments[self.fields : self.tensors]:
+            if parameter.dtype not in (torch.float32, torch.float64):
+                raise ValueError(f"acfast::{self.name} takes float32 or float64 parameters")
             if parameter.ndim and (parameter.shape != batch or parameter.device != first.device):
                 raise ValueError(f"acfast::{self.name} takes parameters of shape () or {tuple(batch)}")
 

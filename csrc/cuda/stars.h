@@ -113,6 +113,7 @@ __global__ void total_kernel(const double* sums, Index members, Index shares, do
 template <class T>
 class Walker {
   static constexpr int wide = 16 / sizeof(T);
+  static constexpr Index group = 128;  // shares that one warp adds up
 
  public:
   Walker(Device& device, const Grid& grid, Index members) : device_(device), grid_(grid), members_(members) {}
@@ -131,18 +132,24 @@ class Walker {
   void sum(Field<const T> u, const Job& job, std::initializer_list<Field<const T>> others, double scale,
            bool add, Field<Out> out) {
     // Enough warps to fill the largest cards, with a few columns for each thread.
-    const Index most_shares = divide_up(16384, members_);
-    if (!sums_) sums_ = device_.scratch<double>(members_ * most_shares);
+    const Index most_shares = divide_up(16384, members_), room = members_ * most_shares;
+    if (!sums_) sums_ = device_.scratch<double>(room + room / group);
     with_columns(u, others, [&]<int D, int N>(const Columns<D, N>& columns) {
-      const Index shares = std::min(divide_up(columns.count, 2 * warp), most_shares);
-      device_.launch(sum_kernel<T, D, N, Job>, {divide_up(members_ * shares * warp, block_size), block_size},
-                     columns, members_, shares, u, job, sums_);
-      device_.launch(total_kernel<Out>, {divide_up(members_ * warp, block_size), block_size}, sums_, members_,
-                     shares, scale, add, out);
+      const Index wanted = std::min(divide_up(columns.count, 2 * warp), most_shares);
+      const Index groups = wanted / group, shares = groups > 1 ? groups * group : wanted;
+      device_.launch(sum_kernel<T, D, N, Job>, in_warps(members_ * shares), columns, members_, shares, u, job,
+                     sums_);
+      if (groups > 1)  // one warp would be slow to read them all
+        device_.launch(total_kernel<double>, in_warps(members_ * groups), sums_, members_ * groups, group,
+                       1.0, false, Field<double>{sums_ + room, 1});
+      device_.launch(total_kernel<Out>, in_warps(members_), groups > 1 ? sums_ + room : sums_, members_,
+                     groups > 1 ? groups : shares, scale, add, out);
     });
   }
 
  private:
+  static Shape in_warps(Index count) { return {divide_up(count * warp, block_size), block_size}; }
+
   template <class Use>
   void with_columns(Field<const T> u, std::initializer_list<Field<const T>> others, Use use) const {
     const auto aligned = [](Field<const T> f) {
