@@ -24,7 +24,9 @@ class Solution:
     grid: Grid
     equation: AllenCahn
     scheme: str
-    dt: float
+    dt: float | None
+    rtol: float | None = None
+    steps: int | None = None
 
     def __repr__(self) -> str:
         return (

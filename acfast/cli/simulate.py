@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
     import torch
     from tqdm import tqdm
 
-    from acfast.data.files import require_writable
+    from acfast._output import require_writable
 
     require_writable(options.out, options.overwrite)
     grid = ac.Grid(options.shape, _bounds(options.bounds), _once_or_each(list(map(_boundary, options.bc))))

@@ -1,12 +1,8 @@
 """Runs as HDF5 files, laid out like the data sets of The Well. `docs/files.md` describes the format."""
 
-import contextlib
-import errno
 import json
 import math
 import os
-import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +11,7 @@ import numpy as np
 import torch
 
 import acfast
+from acfast._output import whole_or_nothing
 from acfast.equations import AllenCahn
 from acfast.grid import Dirichlet, Grid
 from acfast.potentials import DoubleWell, Polynomial
@@ -28,7 +25,7 @@ _PARAMETERS = ("eps", "mobility")
 
 def save(solution: Solution, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write `solution` to `path`. The file appears whole or not at all."""
-    with _whole_or_nothing(Path(path), overwrite) as partial, h5py.File(partial, "w") as file:
+    with whole_or_nothing(path, overwrite) as partial, h5py.File(partial, "w") as file:
         _write(file, solution)
 
 
@@ -47,28 +44,6 @@ def load(path: str | os.PathLike[str]) -> Solution:
     raise ValueError(
         f"{path} has format version {version}, and this acfast reads {FORMAT_VERSION}; upgrade it"
     )
-
-
-def require_writable(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, "This is a folder, not a file", str(path))
-    if path.exists() and not overwrite:
-        raise FileExistsError(
-            errno.EEXIST, "The file exists; choose another name, or ask to overwrite", str(path)
-        )
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise FileNotFoundError(errno.ENOENT, "No such folder, or no right to write there", str(path.parent))
-
-
-@contextlib.contextmanager
-def _whole_or_nothing(path: Path, overwrite: bool) -> Iterator[Path]:
-    require_writable(path, overwrite)
-    partial = path.resolve().with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        yield partial
-        partial.replace(path.resolve())
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _array(value: Any) -> np.ndarray:
