@@ -1,5 +1,7 @@
 """Evolution equations: what is solved, apart from where and how."""
 
+import abc
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 import torch
 
 from acfast import _checks, potentials
-from acfast.potentials import Polynomial, require_potential
+from acfast.potentials import BulkEnergy, require_potential
 
 
 def _positive(name: str, value: Any) -> Any:
@@ -22,8 +24,8 @@ def _positive(name: str, value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class AllenCahn:
-    """`u_t = -M μ`, with `μ = F'(u) - ε² Δu`.
+class Equation(abc.ABC):
+    """A gradient flow `u_t = -M g(-Δ) μ` of the energy, with `μ = F'(u) - ε² Δu`. A new one gives only `g`.
 
     Args:
         eps: ε, which sets the width of an interface. A number, or an array of the batch shape.
@@ -33,9 +35,52 @@ class AllenCahn:
 
     eps: float | torch.Tensor | np.ndarray
     mobility: float | torch.Tensor | np.ndarray = 1.0
-    potential: Polynomial = potentials.DEFAULT
+    potential: BulkEnergy = potentials.DEFAULT
 
     def __post_init__(self) -> None:
         for name in ("eps", "mobility"):
             object.__setattr__(self, name, _positive(name, getattr(self, name)))
         require_potential(self.potential)
+
+    @abc.abstractmethod
+    def response(self, k2: torch.Tensor) -> torch.Tensor | float:
+        """`g` at each eigenvalue of `-Δ`, or a number if it is constant. If `g(0) = 0`, the mean is conserved."""
+
+
+@dataclass(frozen=True)
+class AllenCahn(Equation):
+    """`u_t = -M μ + S`, with `μ = F'(u) - ε² Δu`.
+
+    Args:
+        eps: ε, which sets the width of an interface. A number, or an array of the batch shape.
+        mobility: M, likewise.
+        potential: F.
+        source: `S(t, *coords)`, which returns a field, a batch of them, or a number.
+        conserve: Whether the mean of `u_t` is taken out, so that `u` keeps its mean.
+    """
+
+    source: Callable[..., Any] | None = None
+    conserve: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "conserve", _checks.flag("conserve", self.conserve))
+        if self.source is not None and not callable(self.source):
+            raise TypeError(f"source must be a function of (t, *coords), not {self.source!r}")
+
+    def response(self, k2: torch.Tensor) -> torch.Tensor | float:
+        return k2.sign() if self.conserve else 1.0
+
+
+@dataclass(frozen=True)
+class CahnHilliard(Equation):
+    """`u_t = M Δμ`, with `μ = F'(u) - ε² Δu`. Nothing flows through a wall, so `u` keeps its mean."""
+
+    def response(self, k2: torch.Tensor) -> torch.Tensor:
+        return k2
+
+
+def require_equation(equation: Any) -> Equation:
+    if not isinstance(equation, Equation):
+        raise TypeError(f"equation must be an AllenCahn or a CahnHilliard, not {type(equation).__name__}")
+    return equation

@@ -72,12 +72,14 @@ class Grid:
         bounds: One `(low, high)` for all axes, or one for each. `(0, 1)` by default.
         bc: `"periodic"`, `"neumann"`, `"dirichlet"` (zero) or a `Dirichlet`; or a list with one for each axis.
         spacing: One `dx` or one for each axis, instead of `bounds`. The axes then start at 0.
+        spectral: Whether derivatives are those of the Fourier, cosine or sine series, instead of differences.
     """
 
     shape: tuple[int, ...]
     bounds: tuple[tuple[float, float], ...]
     bc: tuple[Boundary, ...]
     spacing: tuple[float, ...] = field(repr=False)
+    spectral: bool
     ndim: int = field(repr=False, compare=False)
     size: int = field(repr=False, compare=False)
     cell_volume: float = field(repr=False, compare=False)
@@ -90,6 +92,7 @@ class Grid:
         bc: Boundary | Sequence[Boundary] = "periodic",
         *,
         spacing: float | Sequence[float] | None = None,
+        spectral: bool = False,
     ) -> None:
         sizes = _checks.integers("shape", shape, least=1)
         if not 1 <= len(sizes) <= 3:
@@ -104,6 +107,7 @@ class Grid:
         ]
         values: dict[str, Any] = {"shape": sizes, "bounds": extents, "bc": boundaries, "spacing": steps}
         values |= {
+            "spectral": _checks.flag("spectral", spectral),
             "ndim": len(sizes),
             "size": math.prod(sizes),
             "cell_volume": math.prod(steps),
@@ -111,6 +115,16 @@ class Grid:
         }
         for name, value in values.items():
             object.__setattr__(self, name, value)
+
+    @property
+    def has_fixed_walls(self) -> bool:
+        """Whether any axis is a Dirichlet one."""
+        return any(bc not in ("periodic", "neumann") for bc in self.bc)
+
+    def with_walls(self, bc: Boundary) -> "Grid":
+        """The same cells, from 0, with `bc` in the place of each Dirichlet boundary."""
+        boundaries = [old if old in ("periodic", "neumann") else bc for old in self.bc]
+        return Grid(self.shape, bc=boundaries, spacing=self.spacing, spectral=self.spectral)
 
     def points(self, axis: int) -> torch.Tensor:
         """The positions along one axis, in float64."""

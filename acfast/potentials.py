@@ -1,9 +1,15 @@
 """Bulk energy densities F(u)."""
 
+import abc
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from acfast import _checks
 from acfast.grid import Code
@@ -12,8 +18,52 @@ MAX_DEGREE = 16
 _DOUBLE_WELL, _POLYNOMIAL = 1.0, 2.0  # Potential::Form in csrc/core/potential.h
 
 
+class BulkEnergy(abc.ABC):
+    """What all potentials offer. A new one needs only `derivative`."""
+
+    limit: ClassVar[float] = math.inf
+    """F is defined for `|u|` up to this."""
+
+    def __call__(self, u: Any) -> Any:
+        """`F(u)`, for a number, array or tensor."""
+        return self.derivative(u, 0)
+
+    @abc.abstractmethod
+    def derivative(self, u: Any, order: int = 1) -> Any:
+        """`F'(u)`, or the derivative of another order."""
+
+    def crossings(self, order: int, level: float = 0.0) -> list[float]:
+        """Where a derivative equals `level`, or stops being defined. The search covers `|u|` up to 1e4."""
+
+        def side(u: Tensor) -> Tensor:
+            values = self.derivative(u, order).detach()
+            return (values > level).int() + 2 * values.isnan()
+
+        reach = math.asinh(min(self.limit, 1e4))
+        u = torch.linspace(-reach, reach, 4097, dtype=torch.float64, device="cpu").sinh()
+        for _ in range(6):
+            sides = side(u)
+            changes = sides[..., 1:] != sides[..., :-1]
+            low, high = (ends[changes][:64, None] for ends in (u[..., :-1], u[..., 1:]))
+            u = low.lerp(high, torch.linspace(0, 1, 64, dtype=u.dtype, device="cpu"))
+        return torch.where(side(low) < 2, low, high).flatten().tolist()
+
+    def concavity(self) -> float:
+        """`-F''` where that peaks, or 0. An interface is about `ε / √concavity` wide."""
+        return max([0.0, *(-float(self.derivative(u, 2)) for u in self.crossings(3))])
+
+    def inside(self, u: Tensor) -> Tensor:
+        """`u`, with values at the `limit` or beyond moved to the nearest within it."""
+        edge = self.limit * (1 - torch.finfo(u.dtype).eps / 2)
+        return u.clamp(-edge, edge) if edge < math.inf else u
+
+    def onto_graph(self, u: Tensor, slope: Callable[[], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """A point `(u, F'(u), F''(u))` near a guess of its first two entries."""
+        return u, self.derivative(u), self.derivative(u, 2)
+
+
 @dataclass(frozen=True, init=False)
-class Polynomial:
+class Polynomial(BulkEnergy):
     """`F(u) = Σ coefficients[i] uⁱ`, lowest power first, up to degree 16."""
 
     coefficients: tuple[float, ...]
@@ -28,16 +78,21 @@ class Polynomial:
         object.__setattr__(self, "coefficients", values)
         object.__setattr__(self, "code", (_POLYNOMIAL, *values))
 
-    def __call__(self, u: Any) -> Any:
-        """`F(u)`, for a number, array or tensor."""
-        return self.derivative(u, 0)
-
     def derivative(self, u: Any, order: int = 1) -> Any:
-        """`F'(u)`, or the derivative of another order."""
         result = 0.0 * u
         for power in range(len(self.coefficients) - 1, order - 1, -1):
             result = result * u + self.coefficients[power] * math.perm(power, order)
         return result
+
+    def crossings(self, order: int, level: float = 0.0) -> list[float]:
+        return _roots(self.coefficients, order, level)
+
+
+@functools.lru_cache(maxsize=64)
+def _roots(coefficients: tuple[float, ...], order: int, level: float) -> list[float]:
+    """Round-off moves a repeated root off the real axis a little."""
+    roots = (np.polynomial.Polynomial(coefficients).deriv(order) - level).trim().roots()
+    return [z.real for z in map(complex, roots) if abs(z.imag) <= 1e-3 * max(1, abs(z))]
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -70,9 +125,82 @@ class DoubleWell(Polynomial):
         low, high = self.wells
         half = (high - low) / 2
         v, k = u - (low + half), 4 * self.height / half**4
-        if order > 1:
+        if order == 2:
+            return 3 * k * v * v - k * half**2
+        if order > 2:
             return Polynomial([0, 0, -k * half**2 / 2, 0, k / 4]).derivative(v, order)
         return k * v * (v * v - half**2) if order == 1 else k / 4 * (v * v - half**2) ** 2
+
+
+class _InTorch(BulkEnergy):
+    """A potential that is written for tensors."""
+
+    def derivative(self, u: Any, order: int = 1) -> Any:
+        if isinstance(u, Tensor):
+            return self._derivative(u, order)
+        return self._derivative(torch.from_numpy(np.array(u, np.float64)), order).numpy(force=True)[()]
+
+    @abc.abstractmethod
+    def _derivative(self, u: Tensor, order: int) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class FloryHuggins(_InTorch):
+    """`F(u) = θ/2 [(1+u) ln(1+u) + (1-u) ln(1-u)] - θc u²/2`, for `u` from -1 to 1.
+
+    It has two wells when the temperature `theta` is below the critical one, `theta_c`.
+    """
+
+    theta: float
+    theta_c: float
+    limit: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "theta", _checks.positive("theta", self.theta))
+        object.__setattr__(self, "theta_c", _checks.real("theta_c", self.theta_c))
+
+    def _derivative(self, u: Tensor, order: int) -> Tensor:
+        if order == 0:
+            mixing = torch.special.xlog1py(1 + u, u) + torch.special.xlog1py(1 - u, -u)
+            return self.theta / 2 * mixing - self.theta_c / 2 * u * u
+        if order == 1:
+            return self.theta * u.atanh() - self.theta_c * u
+        poles = (1 - u) ** (1 - order) - (-1 - u) ** (1 - order)
+        return self.theta / 2 * math.factorial(order - 2) * poles - self.theta_c * (order == 2)
+
+    def concavity(self) -> float:
+        return max(0.0, self.theta_c - self.theta)
+
+    def onto_graph(self, u: Tensor, slope: Callable[[], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Near ±1 only the slope tells points apart. So this solves for `w = atanh u`, and keeps a sum of both."""
+        ratio = self.theta / (scale := max(self.theta, abs(self.theta_c)))
+        total = u + (slope() + self.theta_c * u) / scale
+        size = total.abs()
+        w = torch.maximum(size / (1 + ratio), (size - 1) / ratio)  # from here Newton's method only rises
+        for _ in range(6 - round(math.log(ratio) / 2)):
+            u = w.tanh()
+            w = w + (size - u - ratio * w) / (1 + ratio - u * u)
+        w = w.copysign(total)
+        u, stiffness = w.tanh(), w.clamp(-20, 20).cosh() ** 2
+        return u, self.theta * w - self.theta_c * u, self.theta * stiffness - self.theta_c
+
+
+@dataclass(frozen=True)
+class Potential(_InTorch):
+    """Any `F`, as a torch function that acts on each value alone. Autograd supplies its derivatives."""
+
+    F: Callable[[Tensor], Tensor]
+
+    def __post_init__(self) -> None:
+        if not callable(self.F):
+            raise TypeError(f"F must be a function of a tensor, not {self.F!r}")
+
+    def _derivative(self, u: Tensor, order: int) -> Tensor:
+        if order > 0:
+            return torch.func.grad(lambda v: self._derivative(v, order - 1).sum())(u)
+        if not isinstance(values := self.F(u), Tensor) or values.shape != u.shape:
+            raise TypeError("F must return a tensor of the shape of its argument")
+        return values.to(u.dtype)
 
 
 DEFAULT = DoubleWell()
@@ -87,7 +215,9 @@ def decode(code: Code) -> Polynomial:
     raise ValueError(f"potential must be the code of a DoubleWell or a Polynomial, not {code}")
 
 
-def require_potential(potential: Any) -> Polynomial:
-    if not isinstance(potential, Polynomial):
-        raise TypeError(f"potential must be a DoubleWell or a Polynomial, not {potential!r}")
+def require_potential(potential: Any) -> BulkEnergy:
+    if not isinstance(potential, BulkEnergy):
+        raise TypeError(
+            f"potential must be a DoubleWell, Polynomial, FloryHuggins or Potential(F), not {potential!r}"
+        )
     return potential

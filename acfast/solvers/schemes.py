@@ -1,0 +1,137 @@
+"""The time schemes, as tables.
+
+Each splits `u_t = L u + N(u, t)`, where `L` is the part of the equation that comes from `ε² Δu`. Stage 0 is the
+old state, and the last stage is the new one.
+"""
+
+import math
+from dataclasses import dataclass
+
+Row = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class ImexTableau:
+    """`Uᵢ = u + h Σⱼ (explicit[i][j] N(Uⱼ) + implicit[i][j] L Uⱼ)`, with one value along the implicit diagonal.
+
+    Attributes:
+        check: The weights of a quadrature of lower order. The gap to it estimates a step's error.
+        estimate_order: The power of `h` at which that estimate falls.
+        reach: Steps are stable while `h` times the fastest decay that `N` causes stays below this.
+        stabilised: Whether `L` takes over a multiple of `u` that outweighs `N`, which makes any step stable.
+    """
+
+    order: int
+    explicit: tuple[Row, ...]
+    implicit: tuple[Row, ...]
+    check: Row
+    estimate_order: int
+    reach: float
+    stabilised: bool = False
+
+    @property
+    def nodes(self) -> Row:
+        return tuple(map(sum, self.explicit))
+
+
+@dataclass(frozen=True)
+class ExponentialTableau:
+    """`Uᵢ = exp(z) u + h Σⱼ Σₖ weights[i][j][k] φₖ₊₁(z) N(Uⱼ)`, where `z = nodes[i] h L` and a node is ½ or 1.
+
+    `error` is one more such row, at the node 1 and without `u`. The rest is as in `ImexTableau`.
+    """
+
+    order: int
+    nodes: Row
+    weights: tuple[tuple[Row, ...], ...]
+    error: tuple[Row, ...]
+    estimate_order: int
+    reach: float
+
+
+@dataclass(frozen=True)
+class ImplicitTableau:
+    """`Uᵢ = u + h Σⱼ weights[i][j] f(Uⱼ)` for the whole equation `u_t = f(u)`. It has no stage 0."""
+
+    order: int
+    weights: tuple[Row, ...]
+    check: Row
+    estimate_order: int
+    reach: float = math.inf
+
+
+Tableau = ImexTableau | ExponentialTableau | ImplicitTableau
+
+IMEX_EULER = ImexTableau(
+    order=1, explicit=((0, 0), (1, 0)), implicit=((0, 0), (0, 1)), check=(0.5, 0.5), estimate_order=2, reach=2
+)
+
+STABILISED = ImexTableau(**vars(IMEX_EULER) | {"reach": math.inf, "stabilised": True})
+
+# Ascher, Ruuth and Spiteri (1997).
+_g = 1 - math.sqrt(0.5)
+ARS222 = ImexTableau(
+    order=2,
+    explicit=((0, 0, 0), (_g, 0, 0), (1 - 0.5 / _g, 0.5 / _g, 0)),
+    implicit=((0, 0, 0), (0, _g, 0), (0, 1 - _g, _g)),
+    check=(0.5, 0, 0.5),
+    estimate_order=3,
+    reach=2,
+)
+
+ARS443 = ImexTableau(
+    order=3,
+    explicit=(
+        (0, 0, 0, 0, 0),
+        (1 / 2, 0, 0, 0, 0),
+        (11 / 18, 1 / 18, 0, 0, 0),
+        (5 / 6, -5 / 6, 1 / 2, 0, 0),
+        (1 / 4, 7 / 4, 3 / 4, -7 / 4, 0),
+    ),
+    implicit=(
+        (0, 0, 0, 0, 0),
+        (0, 1 / 2, 0, 0, 0),
+        (0, 1 / 6, 1 / 2, 0, 0),
+        (0, -1 / 2, 1 / 2, 1 / 2, 0),
+        (0, 3 / 2, -3 / 2, 1 / 2, 1 / 2),
+    ),
+    check=(0.5, 0, 0, 0, 0.5),
+    estimate_order=3,
+    reach=2,
+)
+
+# Krogstad (2005). Taking the new state for the last inner stage gives a result of third order.
+ETDRK4 = ExponentialTableau(
+    order=4,
+    nodes=(0, 0.5, 0.5, 1, 1),
+    weights=(
+        (),
+        ((0.5,),),
+        ((0.5, -1), (0, 1)),
+        ((1, -2), (), (0, 2)),
+        ((1, -3, 4), (0, 2, -4), (0, 2, -4), (0, -1, 4)),
+    ),
+    error=((), (), (), (0, 1, -4), (0, -1, 4)),
+    estimate_order=4,
+    reach=2.75,
+)
+
+# Alexander (1977), L-stable. Its diagonal is the root of 6x³ - 18x² + 9x - 1 between 1/6 and 1/2.
+_d = 0.435866521508459
+SDIRK3 = ImplicitTableau(
+    order=3,
+    weights=((_d,), ((1 - _d) / 2, _d), (-1.5 * _d**2 + 4 * _d - 0.25, 1.5 * _d**2 - 5 * _d + 1.25, _d)),
+    check=(_d / (1 - _d), (1 - 2 * _d) / (1 - _d), 0),
+    estimate_order=3,
+)
+
+SCHEMES: dict[str, tuple[Tableau, ...]] = {
+    "auto": (ETDRK4, SDIRK3),
+    "etdrk4": (ETDRK4,),
+    "sdirk3": (SDIRK3,),
+    "ars443": (ARS443,),
+    "ars222": (ARS222,),
+    "imex-euler": (IMEX_EULER,),
+    "stabilised": (STABILISED,),
+}
+"""The tables that each name stands for. Of two, a run takes whichever is faster at the time."""
