@@ -29,11 +29,11 @@ def require_writable(path: PathLike, overwrite: bool) -> None:
 
 
 @contextlib.contextmanager
-def whole_or_nothing(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
-    """Yield a hidden name to write to. If the block ends well, that file becomes `path` once it is on disk."""
+def whole_or_nothing(path: PathLike, overwrite: bool = False, suffix: str = "") -> Iterator[Path]:
+    """Yield a hidden name that ends in `suffix`. If the block ends well, that file is synced and becomes `path`."""
     require_writable(path, overwrite)
     target = Path(path).resolve()
-    partial = target.with_name(PARTIAL_FILES.replace("*", uuid.uuid4().hex))
+    partial = target.with_name(PARTIAL_FILES.replace("*", uuid.uuid4().hex) + suffix)
     try:
         yield partial
         with partial.open("r+b") as file:

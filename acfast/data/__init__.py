@@ -1,5 +1,5 @@
-"""Runs on disk."""
+"""Runs and data sets on disk."""
 
-from acfast.data.files import load
+import lazy_loader
 
-__all__ = ["load"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

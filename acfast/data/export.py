@@ -1,0 +1,59 @@
+"""Runs in the forms that other tools read: xarray, and VTK for ParaView."""
+
+import json
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from pyevtk.hl import imageToVTK
+
+from acfast._extras import import_extra
+from acfast._output import PathLike, require_writable, whole_or_nothing
+from acfast._progress import progress_bar
+from acfast.data.description import PARAMETERS
+from acfast.data.layout import AXES, as_array, describe
+from acfast.solution import Solution
+
+
+def to_xarray(run: Solution) -> Any:
+    xarray, batch = import_extra("xarray", "xarray"), run.batch
+    members = ("member",) if len(batch) == 1 else tuple(f"member_{i}" for i in range(len(batch)))
+    axes = {name: run.grid.points(axis).numpy() for axis, name in enumerate(AXES[: run.grid.ndim])}
+    coords: dict[str, Any] = {"t": as_array(run.t), **axes}
+    for name in PARAMETERS:
+        value = as_array(getattr(run.equation, name))
+        coords[name] = (members, np.broadcast_to(value, batch)) if value.ndim else value
+    arrays = {
+        "u": ((*members, "t", *axes), as_array(run.u)),
+        "energy": ((*members, "t"), as_array(run.energy)),
+    }
+    return xarray.Dataset(arrays, coords, {"acfast_run": json.dumps(describe(run))})
+
+
+def to_vtk(run: Solution, path: PathLike, overwrite: bool) -> None:
+    """Write `name.pvd`, which lists the frames of a run with no batch axis, and those in a folder `name_frames`."""
+    path, grid = Path(path), run.grid
+    if path.suffix.lower() != ".pvd":
+        raise ValueError(f"a VTK time series must be named *.pvd, not {path.name}")
+    require_writable(path, overwrite)
+    folder = path.with_name(f"{path.stem}_frames")
+    folder.mkdir(exist_ok=overwrite)
+    flat = 3 - grid.ndim
+    origin = (*(float(grid.points(axis)[0]) for axis in range(grid.ndim)), *[0.0] * flat)
+    spacing = (*grid.spacing, *[min(grid.spacing)] * flat)
+
+    index = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+    collection = ElementTree.SubElement(index, "Collection")
+    with progress_bar(len(run.t), unit="frame") as bar:
+        for frame, t in enumerate(run.t.tolist()):
+            u = as_array(run.u[frame]).reshape(*grid.shape, *[1] * flat)
+            values = {"u": np.asfortranarray(u, np.promote_types(u.dtype, np.float32))}
+            energy = {"energy": np.array([float(run.energy[frame])])}
+            imageToVTK(str(folder / f"{frame:06}"), origin, spacing, pointData=values, fieldData=energy)
+            ElementTree.SubElement(
+                collection, "DataSet", timestep=repr(t), file=f"{folder.name}/{frame:06}.vti"
+            )
+            bar.update()
+    with whole_or_nothing(path, overwrite) as partial:
+        ElementTree.ElementTree(index).write(partial, encoding="utf-8", xml_declaration=True)

@@ -1,0 +1,157 @@
+"""Initial fields from the files that people have: NumPy, MATLAB, images and saved runs."""
+
+import warnings
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps, ImageSequence
+from torch import Tensor
+
+from acfast import _checks, potentials
+from acfast._extras import import_extra
+from acfast._output import PathLike
+from acfast.data.families import phases
+from acfast.data.folders import load
+from acfast.potentials import BulkEnergy
+
+ARRAYS, RUNS = (".npy", ".npz", ".mat"), (".h5", ".hdf5")
+IMAGES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
+
+
+def read_field(
+    path: PathLike,
+    potential: BulkEnergy = potentials.DEFAULT,
+    *,
+    variable: str | None = None,
+    values: str | None = None,
+    threshold: float | None = None,
+) -> Tensor:
+    """The field in a file, in float64. An image gives `u[x, y]` with `y` upward, and a stack adds `z`.
+
+    Images and masks are stretched so that their least and greatest values become the two phases of `potential`.
+    Other arrays keep their values, and a saved run gives its last frame.
+
+    Args:
+        path: A file of a kind in `ARRAYS`, `IMAGES` or `RUNS`.
+        potential: Whose phases to map onto.
+        variable: Which array of a `.mat` or `.npz`.
+        values: `"keep"` or `"stretch"`, to decide that yourself.
+        threshold: Instead, values above this become the upper phase, and the rest the lower.
+    """
+    path = Path(path)
+    suffix = _checks.one_of(f"the extension of {path}", path.suffix.lower(), (*ARRAYS, *IMAGES, *RUNS))
+    if values is not None and _checks.one_of("values", values, ("keep", "stretch")) and threshold is not None:
+        raise ValueError("give values or threshold, not both")
+    path.open("rb").close()  # for the system's own words on a file that is missing or locked away
+    if suffix in RUNS:
+        run = load(path, frames=slice(-1, None))
+        array, values = run.u.squeeze(len(run.batch)).numpy(), values or "keep"
+    elif suffix in IMAGES:
+        array, values = _image(path), values or "stretch"
+    else:
+        array = _choose(path, _variables(path, suffix), variable)
+        array = array.squeeze() if array.size > 1 else array.reshape(1)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{path} holds NaN or infinite values")
+
+    low, high = phases(potential)
+    if threshold is not None:
+        if not array.min() <= _checks.real("threshold", threshold) < array.max():
+            raise ValueError(
+                f"threshold must lie within the values of {path}, {array.min():g} to {array.max():g}"
+            )
+        array = array > threshold
+    elif (values or _usual_treatment(path, array, low, high)) == "keep":
+        return torch.from_numpy(np.array(array, np.float64, order="C"))
+    least, most = (0, 1) if array.dtype == bool else (float(array.min()), float(array.max()))
+    if least == most:
+        raise ValueError(f"{path} has the value {least:g} everywhere, so it shows no two phases")
+    share = torch.from_numpy((np.array(array, np.float64, order="C") - least) / (most - least))
+    return potential.inside(torch.lerp(share.new_tensor(low), share.new_tensor(high), share))
+
+
+def _usual_treatment(path: Path, array: np.ndarray, low: float, high: float) -> str:
+    least, most = float(array.min()), float(array.max())
+    two_levels = least < most and bool(((array == least) | (array == most)).all())
+    if array.dtype.kind == "b" or (array.dtype.kind in "iu" and two_levels):
+        return "stretch"
+    if array.dtype.kind == "f":
+        if (least, most) == (low, high) or not (two_levels and least == 0 and most in (1, 255)):
+            return "keep"
+    elif low <= least and most <= high:
+        return "keep"
+    raise ValueError(
+        f"{path} holds whole numbers from {least:g} to {most:g}, which may be a picture or the field itself; choose "
+        f"--values stretch (onto the phases {low:g} and {high:g}), --threshold LEVEL, or --values keep"
+    )
+
+
+def _variables(path: Path, suffix: str) -> dict[str, Any]:
+    read_mat = import_extra("pymatreader", "matlab").read_mat if suffix == ".mat" else None
+    try:
+        if read_mat:
+            with warnings.catch_warnings(action="ignore"):  # about objects, which hold no field
+                return read_mat(path)
+        if zipfile.is_zipfile(path):
+            with np.load(path) as archive:
+                return dict(archive)
+        return {path.stem: np.load(path, mmap_mode="r")}
+    except Exception as error:  # these readers raise all kinds
+        raise ValueError(f"{path} cannot be read as plain arrays in a {suffix} file: {error}") from error
+
+
+def _numeric(variables: dict[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
+    """The arrays of real numbers among `variables`, with the members of a struct as `struct.member`."""
+    found = {}
+    for name, value in variables.items():
+        if isinstance(value, dict):
+            found |= _numeric(value, f"{prefix}{name}.")
+        elif isinstance(array := value.toarray() if hasattr(value, "toarray") else value, np.ndarray):
+            found |= {prefix + name: array} if array.dtype.kind in "biuf" and array.size else {}
+    return found
+
+
+def _choose(path: Path, variables: dict[str, Any], variable: str | None) -> np.ndarray:
+    arrays = _numeric({name: value for name, value in variables.items() if not name.startswith("__")})
+    if variable in arrays:
+        return arrays[variable]
+    fields = {name: array for name, array in arrays.items() if array.size > 1} or arrays
+    if not fields:
+        raise ValueError(f"{path} holds no array of real numbers")
+    if variable is None and len(fields) == 1:
+        return next(iter(fields.values()))
+    choices = ", ".join(f"{name} ({_by(array.shape)})" for name, array in fields.items())
+    trouble = "holds several arrays" if variable is None else f"has no array {variable!r}"
+    raise ValueError(f"{path} {trouble}; choose with --variable among {choices}")
+
+
+def _image(path: Path) -> np.ndarray:
+    try:
+        with Image.open(path) as image:
+            pages = [_grey(ImageOps.exif_transpose(page)) for page in ImageSequence.Iterator(image)]
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(
+            f"{path} is damaged, or not an image with up to 32 bits a value (save others as .npy): {error}"
+        ) from error
+    if len(sizes := {_by(page.shape[::-1]) for page in pages}) > 1:
+        raise ValueError(
+            f"{path} has pages of different sizes ({', '.join(sorted(sizes))}); save one, or a stack"
+        )
+    stack = np.stack(pages)[:, ::-1].T
+    return stack[..., 0] if len(pages) == 1 else stack
+
+
+def _grey(page: Image.Image) -> np.ndarray:
+    """The brightness of a page as a viewer shows it, on white where it is transparent."""
+    if page.mode[0] in "IF":  # more than 8 bits
+        return np.asarray(page)
+    white = Image.new("RGBA", page.size, "white")
+    return np.asarray(Image.alpha_composite(white, page.convert("RGBA")).convert("L"))
+
+
+def _by(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))

@@ -1,0 +1,103 @@
+"""Functions given as text, such as `tanh((x - 0.5) / eps)`. simpleeval walks the text's syntax tree."""
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import simpleeval
+import torch
+from torch import Tensor
+
+
+def _tensor(value: Any) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+
+
+def _on_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *values: function(*map(_tensor, values))
+
+
+def _as_number(test: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A test that gives 0 or 1, which can be subtracted where booleans cannot."""
+    return _on_tensors(lambda a, b: test(a, b).to(torch.result_type(a, b)))
+
+
+_NAMES = "sin cos tan asin acos atan atan2 sinh cosh tanh atanh exp log log10 log1p sqrt hypot erf abs sign floor ceil"
+FUNCTIONS = {name: _on_tensors(getattr(torch, name)) for name in _NAMES.split()} | {
+    "sech": _on_tensors(lambda x: 1 / torch.cosh(x)),
+    "min": _on_tensors(lambda *values: functools.reduce(torch.minimum, values)),
+    "max": _on_tensors(lambda *values: functools.reduce(torch.maximum, values)),
+    "where": _on_tensors(lambda test, yes, no: torch.where(test != 0, yes, no)),
+}
+_OPERATORS = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Lt: _as_number(torch.lt),
+    ast.LtE: _as_number(torch.le),
+    ast.Gt: _as_number(torch.gt),
+    ast.GtE: _as_number(torch.ge),
+    ast.BitAnd: _as_number(torch.logical_and),
+    ast.BitOr: _as_number(torch.logical_or),
+}
+_SYNTAX = (ast.Expression, ast.Load, ast.Name, ast.Constant, ast.Call, ast.UnaryOp, ast.BinOp, ast.Compare)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A torch function of `variables`, in that order. Unlike a Python function, it can be kept in a file.
+
+    Args:
+        text: Arithmetic, comparisons, `pi`, and calls of `FUNCTIONS`. Both `^` and `**` raise to a power.
+        variables: The names of the arguments, such as `("t", "x", "y")`. The result has the shape of the last.
+        constants: Further names, and their values.
+    """
+
+    text: str
+    variables: tuple[str, ...]
+    constants: Mapping[str, float] = field(default_factory=dict, hash=False, repr=False)
+    _tree: ast.expr = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            tree = ast.parse(self.text.replace("^", "**").strip(), mode="eval")
+        except SyntaxError as error:
+            raise ValueError(f"the formula {self.text!r} cannot be read: {error.msg}") from None
+        for node in ast.walk(tree):
+            if fault := self._fault(node):
+                raise ValueError(f"the formula {self.text!r} {fault}")
+            if isinstance(node, ast.Constant):  # integers would make 9^9^9 take for ever
+                node.value = float(str(node.value))
+        object.__setattr__(self, "variables", tuple(self.variables))
+        object.__setattr__(self, "_tree", tree.body)
+
+    def __call__(self, *values: Any) -> Tensor:
+        names = {"pi": math.pi, **self.constants, **dict(zip(self.variables, values, strict=True))}
+        try:
+            result = simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, names).eval(self.text, self._tree)
+            return _tensor(result).to(values[-1].device).expand_as(values[-1])
+        except (ArithmeticError, TypeError, simpleeval.InvalidExpression) as error:
+            reason = str(error).partition("\n")[0]
+            raise ValueError(f"the formula {self.text!r} cannot be evaluated: {reason}") from None
+
+    def _fault(self, node: ast.AST) -> str | None:
+        known = [*self.variables, "pi", *self.constants]
+        match node:
+            case ast.Name(id=name) if name not in known and name not in FUNCTIONS:
+                return f"uses {name!r}, but may use only {', '.join(known)} and {', '.join(FUNCTIONS)}"
+            case ast.Compare(ops=[_, _, *_]) | ast.BoolOp() | ast.IfExp():
+                return "must write conditions as (a < x) & (x < b), with | for 'or', or where(test, yes, no)"
+            case ast.Constant(value=value) if type(value) not in (int, float):
+                return f"holds {value!r}, which is not a real number"
+            case _ if type(node) not in (*_SYNTAX, *_OPERATORS):
+                return "may hold only numbers, + - * / % ^ < <= > >= & |, and plain calls such as tanh(x)"
+        return None
