@@ -1,6 +1,9 @@
 from . import backend as backend
+from . import data as data
 from . import initial as initial
+from . import nn as nn
 from . import ops as ops
+from . import solvers as solvers
 from .data import load as load
 from .equations import AllenCahn as AllenCahn
 from .equations import CahnHilliard as CahnHilliard
@@ -13,5 +16,6 @@ from .potentials import Potential as Potential
 from .solution import Solution as Solution
 from .solvers import SolverError as SolverError
 from .solvers import simulate as simulate
+from .solvers import steady_state as steady_state
 
 __version__: str

@@ -88,9 +88,16 @@ def device(name: str, value: Any) -> torch.device:
         raise ValueError(f"{name} {value!r} cannot be used here: {reason}") from None
 
 
-def fits_in_memory(what: str, size: float, remedy: str) -> None:
+def fits_in_memory(what: str, size: float, remedy: str, where: torch.device | None = None) -> None:
     """Refuse `size` bytes now, rather than be killed on touching them."""
-    if size > 2**27 and size > (free := psutil.virtual_memory().available):
+    if size > 2**27 and size > (free := _free_bytes(where)):
         raise ValueError(
             f"{what} would take {size / 1e9:.3g} GB, but only {free / 1e9:.3g} GB is free; {remedy}"
         )
+
+
+def _free_bytes(where: torch.device | None) -> int:
+    if where is None or where.type != "cuda":
+        return psutil.virtual_memory().available
+    cached = torch.cuda.memory_reserved(where) - torch.cuda.memory_allocated(where)
+    return torch.cuda.mem_get_info(where)[0] + cached

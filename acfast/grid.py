@@ -39,6 +39,11 @@ class Axis(NamedTuple):
     low: float = 0.0
     high: float = 0.0
 
+    def dual(self) -> "Axis":
+        """The axis on which a first derivative lives: one with the other kind of wall, and no wall values."""
+        other = {"periodic": "periodic", "neumann": "dirichlet", "dirichlet": "neumann"}
+        return Axis(self.size, other[self.boundary], self.spacing)
+
 
 def encode(axes: Sequence[Axis]) -> tuple[float, ...]:
     return tuple(float(x) for a in axes for x in (a.size, BOUNDARIES.index(a.boundary), *a[2:]))

@@ -48,6 +48,10 @@ class BulkEnergy(abc.ABC):
             u = low.lerp(high, torch.linspace(0, 1, 64, dtype=u.dtype, device="cpu"))
         return torch.where(side(low) < 2, low, high).flatten().tolist()
 
+    def minima(self) -> list[float]:
+        """The wells, in rising order."""
+        return sorted(u for u in self.crossings(1) if self.derivative(u, 2) > 0)
+
     def concavity(self) -> float:
         """`-F''` where that peaks, or 0. An interface is about `ε / √concavity` wide."""
         return max([0.0, *(-float(self.derivative(u, 2)) for u in self.crossings(3))])
@@ -57,8 +61,13 @@ class BulkEnergy(abc.ABC):
         edge = self.limit * (1 - torch.finfo(u.dtype).eps / 2)
         return u.clamp(-edge, edge) if edge < math.inf else u
 
-    def onto_graph(self, u: Tensor, slope: Callable[[], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """A point `(u, F'(u), F''(u))` near a guess of its first two entries."""
+    def onto_graph(
+        self, u: Tensor, slope: Callable[[], Tensor], stiffness: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A point `(u, F'(u), F''(u))` near a guess of its first two entries.
+
+        `stiffness` is the change of the slope that counts as much as a unit change of `u`.
+        """
         return u, self.derivative(u), self.derivative(u, 2)
 
 
@@ -171,18 +180,20 @@ class FloryHuggins(_InTorch):
     def concavity(self) -> float:
         return max(0.0, self.theta_c - self.theta)
 
-    def onto_graph(self, u: Tensor, slope: Callable[[], Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    def onto_graph(
+        self, u: Tensor, slope: Callable[[], Tensor], stiffness: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Near ±1 only the slope tells points apart. So this solves for `w = atanh u`, and keeps a sum of both."""
-        ratio = self.theta / (scale := max(self.theta, abs(self.theta_c)))
-        total = u + (slope() + self.theta_c * u) / scale
+        stiffness = stiffness.clamp(max(self.theta, abs(self.theta_c)), 1e12 * self.theta)
+        ratio, total = self.theta / stiffness, u + (slope() + self.theta_c * u) / stiffness
         size = total.abs()
         w = torch.maximum(size / (1 + ratio), (size - 1) / ratio)  # from here Newton's method only rises
-        for _ in range(6 - round(math.log(ratio) / 2)):
+        for _ in range(6 - round(math.log(ratio.min()) / 2)):
             u = w.tanh()
             w = w + (size - u - ratio * w) / (1 + ratio - u * u)
         w = w.copysign(total)
-        u, stiffness = w.tanh(), w.clamp(-20, 20).cosh() ** 2
-        return u, self.theta * w - self.theta_c * u, self.theta * stiffness - self.theta_c
+        u = w.tanh()
+        return u, self.theta * w - self.theta_c * u, self.theta * w.clamp(-20, 20).cosh() ** 2 - self.theta_c
 
 
 @dataclass(frozen=True)

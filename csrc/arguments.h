@@ -65,6 +65,37 @@ inline Potential decode_potential(py::handle sequence) {
   return potential;
 }
 
+// From `Program.code` in acfast/solvers/programs.py: the start, and then for each stage and last for the error,
+// the state, the slope, the number of terms and those terms. It may refer to so many `vectors` and `weights`.
+inline Program decode_program(py::handle sequence, Index vectors, Index weights) {
+  const Numbers code(sequence);
+  int i = 0;
+  const auto next = [&](double least, double end) {
+    const double number = i < code.size() ? code[i++] : end;
+    require(least <= number && number < end, "a program does not fit its tensors");
+    return number;
+  };
+  for (Program program{int(next(0, double(vectors))), 0, {}, {}};;) {
+    Stage stage{int(next(-1, double(vectors))), int(next(-1, double(vectors))), {}};
+    stage.change.terms = int(next(0, Combination::max_terms + 1));
+    for (int t = 0; t < stage.change.terms; ++t)
+      stage.change.term[t] = {int(next(0, double(weights))), int(next(0, double(vectors))), next(-1e9, 1e9)};
+    const bool last = stage.result() < 0;
+    require(last ? program.stages > 0 : program.stages < Program::max_stages, "a program has 1 to 5 stages");
+    if (last) return program.error = stage.change, program;
+    program.stage[program.stages++] = stage;
+  }
+}
+
+struct AnyStack {
+  Index address = 0, items = 0, item_stride = 0, member_stride = 0;
+
+  template <class T>
+  operator Stack<T>() const {
+    return {reinterpret_cast<T*>(address), item_stride, member_stride};
+  }
+};
+
 // Becomes a field of either precision.
 struct AnyField {
   Index address, stride;
@@ -137,6 +168,24 @@ class Tensors {
     for (Py_ssize_t d = ndim - kept; d < ndim; ++d) arguments[n++] = PyTuple_GET_ITEM(shape.ptr(), d);
     result = n > 1 ? torch().new_empty.call(arguments, n) : model_.attr("new_empty")(py::tuple());
     return {address(result, bytes), size};
+  }
+
+  // A packed tensor of shape (items, members, ...). If it is `shared`, it may have one member for all.
+  AnyStack stack(py::handle tensor, Index size, bool shared) const {
+    const py::tuple shape = torch().size.call(tensor);
+    const Index items = shape[0].cast<Index>(), rows = shape[1].cast<Index>();
+    require((rows == members || (shared && rows == 1)) && items > 0 &&
+                torch().numel.integer(tensor) == items * rows * size &&
+                torch().element_size.integer(tensor) == bytes && torch().is_contiguous.holds(tensor),
+            "a stack of fields does not have the size, dtype or layout that its kernel expects");
+    return {address(tensor, bytes), items, items > 1 ? rows * size : 0, rows > 1 ? size : 0};
+  }
+
+  // A packed float64 for each member.
+  double* numbers(py::handle tensor) const {
+    verify(tensor, 1, sizeof(double));
+    require(torch().is_contiguous.holds(tensor), "a result must be packed");
+    return reinterpret_cast<double*>(address(tensor, sizeof(double)));
   }
 
   void deliver() const {

@@ -170,6 +170,51 @@ object tridiagonal(handle out, handle lower, handle diagonal, handle upper, hand
   });
 }
 
+// The CPU's transforms run across lines, and keep no plan for a very long one.
+bool leaves_to_torch(const Grid& grid) {
+  return !takes_cuda_tensors && std::max({grid.axis[0].size, grid.axis[1].size, grid.axis[2].size}) > 1 << 15;
+}
+
+object transform(handle out, handle u, handle grid, bool inverse) {
+  if (object reply = refusal(out, u)) return reply;
+  Call call(decode_grid(grid), u);
+  if (leaves_to_torch(call.launch.grid)) return py::none();
+  const AnyField from = call.in(u), to = call.out(out);
+  return call.run([&](auto k) { k.transform(call.launch, from, to, inverse); });
+}
+
+// The solver's own kernels are no operators. They work in place on stacks, and fill and return `errors`.
+// `model` is one of the vectors, and `forcing` may be None.
+object runge_kutta(handle out, handle errors, handle model, handle vectors, handle weights, handle forcing,
+                   handle grid, handle potential, handle code, double floor) {
+  if (refusal(out, errors, vectors, weights) || (!forcing.is_none() && refusal(out, forcing)))
+    return py::none();
+  Call call(decode_grid(grid), model);
+  if (leaves_to_torch(call.launch.grid)) return py::none();
+  const Index points = call.launch.grid.points();
+  const AnyStack x = call.stack(vectors, points, false), w = call.stack(weights, points, true),
+                 f = forcing.is_none() ? AnyStack{} : call.stack(forcing, points, true);
+  const Program program = decode_program(code, x.items, w.items);
+  require(f.items <= 1 || f.items == program.stages, "there must be one forcing, or one for each stage");
+  const Potential F = decode_potential(potential);
+  double* const numbers = call.numbers(errors);
+  call.result = py::reinterpret_borrow<object>(errors);
+  return call.run([&](auto k) { k.runge_kutta(call.launch, program, {x, w, f, numbers, floor}, F); });
+}
+
+// Fills and returns `weights`. `model` is one of the `rates`, whose largest product is `fastest`.
+object exponentials(handle out, handle weights, handle model, handle rates, handle grid, double h,
+                    double fastest) {
+  if (refusal(out, weights, rates)) return py::none();
+  Call call(decode_grid(grid), model);
+  const Index points = call.launch.grid.points();
+  const AnyStack from = call.stack(rates, points, false), to = call.stack(weights, points, false);
+  require(from.items == 2 && to.items == Exponentials::count && h * fastest < 1e300,
+          "exponentials takes two rates and a finite step, and gives seven weights");
+  call.result = py::reinterpret_borrow<object>(weights);
+  return call.run([&](auto k) { k.exponentials(call.launch, from, to, h, Exponentials(h * fastest)); });
+}
+
 }  // namespace
 }  // namespace acfast
 
@@ -186,4 +231,7 @@ PYBIND11_MODULE(kernels, module) {
   module.def("imex", imex);
   module.def("imex_adjoint", imex_adjoint);
   module.def("tridiagonal", tridiagonal);
+  module.def("transform", transform);
+  module.def("runge_kutta", runge_kutta);
+  module.def("exponentials", exponentials);
 }

@@ -41,18 +41,26 @@ class TorchHost final : public Host {
     return address(field_ = model_.attr("new_empty")(shape));
   }
 
-  Spectra fft() override {
+  const void* fft() override {
     py::gil_scoped_acquire gil;
     result_ = py::none();  // lets torch reuse its memory
-    result_ = transform("rfftn", field_, "backward");
-    if (!spare_) spare_ = torch().module.attr("empty_like")(result_);
-    return {address(result_), address(spare_)};
+    return address(result_ = transform("rfftn", field_, "backward"));
+  }
+
+  void* inverse_fft_input() override {
+    py::gil_scoped_acquire gil;
+    if (spectrum_) return address(spectrum_);
+    py::list shape(torch().size.call(field_));
+    const std::size_t last = shape.size() - 1;
+    shape[last] = shape[last].cast<Index>() / 2 + 1;
+    const py::object complex = field_.attr("dtype").attr("to_complex")();
+    return address(spectrum_ = field_.attr("new_empty")(shape, py::arg("dtype") = complex));
   }
 
   const void* inverse_fft() override {
     py::gil_scoped_acquire gil;
     result_ = py::none();
-    return address(result_ = transform("irfftn", spare_, "forward"));
+    return address(result_ = transform("irfftn", spectrum_, "forward"));
   }
 
  private:
@@ -70,7 +78,7 @@ class TorchHost final : public Host {
   py::handle model_;
   Index members_;
   std::vector<py::object> kept_;
-  py::object field_, result_, spare_;
+  py::object field_, result_, spectrum_;
 };
 
 }  // namespace acfast

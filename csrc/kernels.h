@@ -5,6 +5,7 @@
 
 #include "core/grid.h"
 #include "core/potential.h"
+#include "core/runge_kutta.h"
 
 namespace acfast {
 
@@ -21,6 +22,16 @@ struct Field {
   operator Field<U>() const {
     return {data, stride};
   }
+};
+
+// Several fields. Either stride is 0 where they share their values.
+template <class T>
+struct Stack {
+  T* data = nullptr;
+  Index item_stride = 0, member_stride = 0;
+
+  ACFAST_INLINE Field<T> operator[](int item) const { return {data + item * item_stride, member_stride}; }
+  ACFAST_INLINE T* operator()(int item, Index member) const { return (*this)[item][member]; }
 };
 
 // One value for all members, or one for each in either precision.
@@ -42,11 +53,6 @@ struct Stream {
   void* handle = nullptr;
 };
 
-struct Spectra {
-  const void* modes;
-  void* spare;  // as large
-};
-
 // What a kernel may ask of its caller, from the calling thread. Memory is torch's, and lasts for the call.
 class Host {
  public:
@@ -54,9 +60,11 @@ class Host {
   virtual Stream stream() = 0;
   virtual void* scratch(Index bytes) = 0;
 
-  // Unscaled real FFTs over a grid's axes: from the field that `fft_input` gives, and back from `spare`.
+  // Unscaled real FFTs over a grid's axes: from the field that `fft_input` gives, which is called first, and
+  // back from the half spectrum that `inverse_fft_input` gives.
   virtual void* fft_input(const Grid&) = 0;
-  virtual Spectra fft() = 0;
+  virtual const void* fft() = 0;
+  virtual void* inverse_fft_input() = 0;
   virtual const void* inverse_fft() = 0;
 };
 
@@ -81,9 +89,30 @@ struct Step {
   bool force_transform = false;
 };
 
+// What the numbers in a `Program` refer to.
+template <class T>
+struct Vectors {
+  Stack<T> vector;
+  Stack<const T> weight;
+  Stack<const T> forcing;  // added to each stage's slope, if there is any
+  double* errors;          // takes each member's `relative_error`
+  double floor;
+};
+
+template <class T>
+struct ModalKernels {
+  // To the orthonormal modes of `Axis::mode_angle` along all axes, or back.
+  static void transform(const Launch&, Field<const T> u, Field<T> out, bool inverse);
+
+  static void runge_kutta(const Launch&, const Program&, const Vectors<T>&, const Potential&);
+
+  // The weights for a step h, from the rate and κ k² of each mode. Members are packed.
+  static void exponentials(const Launch&, Stack<const T> rates, Stack<T> out, double h, Exponentials);
+};
+
 // Outputs do not overlap inputs, except that `imex` and `tridiagonal` may write over `u` and `rhs` exactly.
 template <class T>
-struct Kernels {
+struct Kernels : ModalKernels<T> {
   using In = Field<const T>;
   using Out = Field<T>;
 

@@ -1,3 +1,4 @@
+import functools
 import math
 import os
 import pickle
@@ -16,11 +17,12 @@ import acfast as ac
 from acfast import ops
 
 LINE = ac.Grid(32)
+euler = functools.partial(ac.simulate, scheme="imex-euler")
 
 
 def largest_stable_step(equation, grid, u0):
     with pytest.raises(ValueError, match="largest stable step") as refusal:
-        ac.simulate(equation, grid, u0, 1000, dt=1000)
+        euler(equation, grid, u0, 1000, dt=1000)
     return float(re.search(r"step is (\S+)", str(refusal.value))[1])
 
 
@@ -44,7 +46,7 @@ def test_frame_times(t_end, save_every, times):
 def test_frames_and_energies_match_the_oracle(shape, backend, dtype):
     grid, potential = oracle.rotations(shape)[2], ac.DoubleWell((-0.8, 1.1))
     u0, eps, mobility = oracle.field(grid, 3, dtype=dtype), np.array([0.5, 1, 2]), np.array([1, 2, 0.5])
-    run = ac.simulate(ac.AllenCahn(eps, mobility, potential), grid, u0, 0.45, dt=0.1, save_every=0.3)
+    run = euler(ac.AllenCahn(eps, mobility, potential), grid, u0, 0.45, dt=0.1, save_every=0.3)
     second = oracle.imex_step(u0, grid, eps, 0.1 * mobility, 3, potential)
     expected = np.stack(
         [oracle.array(u0), second, oracle.imex_step(second, grid, eps, 0.075 * mobility, 2, potential)], 1
@@ -55,7 +57,7 @@ def test_frames_and_energies_match_the_oracle(shape, backend, dtype):
 
 def test_a_run_is_the_bare_operator_and_reports_its_progress():
     u0, reached = oracle.field(LINE, 2), []
-    run = ac.simulate(ac.AllenCahn(0.05), LINE, u0, 3, dt=1e-5, progress=reached.append)
+    run = euler(ac.AllenCahn(0.05), LINE, u0, 3, dt=1e-5, progress=reached.append)
     assert_close(run.u[:, -1], ops.imex_step(u0, LINE, 0.05, 1e-5, 300_000), 1000)
     assert reached == pytest.approx([2.62144, 3])
 
@@ -74,7 +76,7 @@ def test_an_empty_batch():
 
 def test_a_uniform_field_converges_at_first_order():
     exact = 2 / math.sqrt(4 - 3 * math.exp(-2))
-    runs = [ac.simulate(ac.AllenCahn(0.1), LINE, np.full(32, 2.0), 1, dt=dt) for dt in (1e-4, 1e-5)]
+    runs = [euler(ac.AllenCahn(0.1), LINE, np.full(32, 2.0), 1, dt=dt) for dt in (1e-4, 1e-5)]
     coarse, fine = (abs(run.u[-1, 0] - exact) for run in runs)
     assert exact == pytest.approx(1.054973, abs=1e-6)
     assert coarse / fine == pytest.approx(10, rel=0.01)
@@ -84,7 +86,7 @@ def test_a_uniform_field_converges_at_first_order():
 def test_a_ball_shrinks_by_its_curvature(ndim, n, eps):
     grid, t_end = ac.Grid((n,) * ndim, bounds=(0, 0.5), bc="neumann"), 0.04 / (2 * (ndim - 1) * eps**2)
     u0 = torch.tanh((0.4 - sum(x**2 for x in grid.coords()).sqrt()) / (math.sqrt(2) * eps)).float()
-    u = ac.simulate(ac.AllenCahn(eps), grid, u0, t_end, dt=0.02).u[-1]
+    u = ac.simulate(ac.AllenCahn(eps), grid, u0, t_end).u[-1]
     along_wall = u[(slice(None), *[0] * (ndim - 1))]
     radius = np.interp(0, -along_wall.numpy(), grid.points(0).numpy())
     assert 0.4**2 - radius**2 == pytest.approx(0.04, rel=0.03)
@@ -113,7 +115,7 @@ def test_the_energy_never_rises_at_the_largest_stable_step(amplitude, eps, mobil
     equation, grid = ac.AllenCahn(eps, mobility, potential), ac.Grid(32, bc=bc)
     u0 = amplitude * oracle.field(grid, 4)
     dt = largest_stable_step(equation, grid, u0)
-    energy = ac.simulate(equation, grid, u0, 60 * dt, dt=dt, save_every=dt).energy
+    energy = euler(equation, grid, u0, 60 * dt, dt=dt, save_every=dt).energy
     assert (energy.diff() <= 1e-12 * energy.abs().max()).all()
 
 
@@ -154,7 +156,7 @@ def test_convergence_to_the_solution_of_raissi_et_al():
         grid = ac.Grid(512 * refinement, bounds=(-1, 1))
         (x,) = grid.coords()
         equation, u0 = ac.AllenCahn(math.sqrt(2e-5), mobility=5), x**2 * torch.cos(math.pi * x)
-        run = ac.simulate(equation, grid, u0, 1, dt=2e-3 / refinement**2, save_every=0.005)
+        run = euler(equation, grid, u0, 1, dt=2e-3 / refinement**2, save_every=0.005)
         errors.append(np.linalg.norm(run.u[:, ::refinement].numpy() - published) / np.linalg.norm(published))
     assert errors[0] > 3.5 * errors[1] > 3.5**2 * errors[2]
     assert errors[3] < 2e-5  # the file is itself 1.1e-5 from a refined grid

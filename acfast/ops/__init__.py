@@ -8,15 +8,18 @@ has derivatives of any order, in both modes, and works under `torch.func` and `t
 """
 
 from acfast.ops.implicit import imex_step, resolvent
+from acfast.ops.modes import eigenvalues, transform
 from acfast.ops.stencils import chemical_potential, energy, gradient, laplacian
 from acfast.ops.tridiagonal import tridiagonal_solve
 
 __all__ = [
     "chemical_potential",
+    "eigenvalues",
     "energy",
     "gradient",
     "imex_step",
     "laplacian",
     "resolvent",
+    "transform",
     "tridiagonal_solve",
 ]

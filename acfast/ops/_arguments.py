@@ -9,7 +9,7 @@ from torch import Tensor
 from acfast import _checks, backend
 from acfast.grid import Grid, require_grid
 from acfast.ops._operator import Operator, is_intercepted, is_readable
-from acfast.ops._out import evaluate_into
+from acfast.ops._out import evaluate_into, require_fit
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 PerMember = float | Tensor | np.ndarray
@@ -111,9 +111,16 @@ def evaluate(operator: Operator, original: Array, out: Array | None, *arguments:
         result = operator(*arguments)
     elif (result := getattr(backend.kernels, operator.name)(None, *arguments)) is None or result is False:
         result = operator.call_refused(result, arguments)
-    if original is arguments[0]:
-        return result
+    return result if original is arguments[0] else deliver(result, original, None)
+
+
+def deliver(result: Tensor, original: Array, out: Array | None) -> Array:
+    """`result`, as the kind of array and the dtype of `original`, and in `out` if there is one."""
     dtype = result_dtype(original, result)
+    if out is not None:
+        require_fit(target := _out_tensor(out, original), tuple(result.shape), dtype, [result])
+        target.copy_(result)
+        return out
     return like(original, result if dtype is result.dtype else result.to(dtype))
 
 

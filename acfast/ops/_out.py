@@ -13,12 +13,7 @@ from acfast.ops._operator import Operator, is_intercepted, is_readable
 def evaluate_into(operator: Operator, out: Tensor, dtype: torch.dtype, arguments: tuple[Any, ...]) -> None:
     """Apply `operator` to checked arguments. `dtype` is the one that `out` must have."""
     field, inputs = arguments[0], [t for t in arguments[: operator.tensors] if isinstance(t, Tensor)]
-    _require_fit(out, tuple(operator.result_shape(*arguments)), dtype, field.device)
-    if torch.is_grad_enabled() and any(t.requires_grad for t in (out, *inputs)):
-        raise ValueError(
-            "out records no gradients, but an argument needs them; drop out= or use torch.no_grad()"
-        )
-
+    require_fit(out, tuple(operator.result_shape(*arguments)), dtype, inputs)
     if dtype is field.dtype and all(map(_is_comparable, (out, *inputs))):
         for i, tensor in enumerate(inputs):
             in_place = operator.in_place and i == operator.fields - 1
@@ -31,7 +26,8 @@ def evaluate_into(operator: Operator, out: Tensor, dtype: torch.dtype, arguments
     out.copy_(operator(*arguments))
 
 
-def _require_fit(out: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
+def require_fit(out: Tensor, shape: tuple[int, ...], dtype: torch.dtype, inputs: list[Tensor]) -> None:
+    device = inputs[0].device
     if (out.shape, out.dtype, out.device) != (shape, dtype, device):
         raise ValueError(
             f"out must have shape {shape} and dtype {dtype} on {device}, "
@@ -41,6 +37,10 @@ def _require_fit(out: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device
         n > 1 and not step for n, step in zip(shape, out.stride(), strict=True)
     ):
         raise ValueError("out must not repeat its elements, as an expanded array does")
+    if torch.is_grad_enabled() and any(t.requires_grad for t in (out, *inputs)):
+        raise ValueError(
+            "out records no gradients, but an argument needs them; drop out= or use torch.no_grad()"
+        )
 
 
 def _is_comparable(tensor: Tensor) -> bool:

@@ -85,6 +85,34 @@ def energy(u: Tensor, kappa: Tensor, grid: Code, potential: Code) -> Tensor:
     return density.sum([dim for dim, _ in _axes(grid)]) * cell_volume(grid)
 
 
+def transform(u: Tensor, grid: Code, inverse: bool) -> Tensor:
+    """As `Axis::mode_angle` in csrc/core/grid.h has it. The inverse is the transpose."""
+    for dim, axis in _axes(grid):
+        u, n = u.movedim(dim, -1), axis.size
+        if axis.boundary == "periodic":
+            modes = torch.fft.rfft(u, norm="ortho")
+            upper = (modes.real - modes.imag)[..., 1 : (n + 1) // 2].flip(-1)
+            u = torch.cat([modes.real + modes.imag, upper], -1).movedim(-1, dim)
+            continue
+        i = torch.arange(n, device=u.device)
+        turn = torch.polar(
+            u.new_full((n,), math.sqrt(2)), -math.pi / (2 * n) * i.to(u.dtype).where(i > 0, n / 2)
+        )
+        signs = 1 - 2 * (i % 2) if axis.boundary == "dirichlet" else 1
+        if inverse:
+            u = (
+                torch.fft.fft(u * turn, norm="ortho").real[..., (i // 2).where(i % 2 == 0, n - 1 - i // 2)]
+                * signs
+            )
+        else:
+            u = (
+                torch.fft.fft((u * signs)[..., (2 * i).where(2 * i < n, 2 * (n - i) - 1)], norm="ortho")
+                * turn
+            ).real
+        u = u.movedim(-1, dim)
+    return u
+
+
 def _multiply_modes(u: Tensor, alpha: Tensor, grid: Code, factor: Callable[[Tensor], Tensor]) -> Tensor:
     """Multiply each mode by `factor` of its eigenvalue of -αΔ. Mirror images make the walls periodic."""
     axes, eigenvalues, present = _axes(grid), u.new_zeros(()), u.new_ones(())

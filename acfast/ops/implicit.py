@@ -1,5 +1,6 @@
 """The resolvent, and the IMEX-Euler steps that are built on it."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,12 +10,13 @@ from torch import Tensor
 
 from acfast import _checks, potentials
 from acfast.grid import Code, Grid, homogeneous
-from acfast.ops import _plain
-from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, evaluate
-from acfast.ops._operator import Operator
+from acfast.ops import _plain, _series
+from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, deliver, evaluate
+from acfast.ops._checkpoint import checkpointed, is_learned
+from acfast.ops._operator import Operator, is_tracked
 from acfast.ops._plain import dot, scaled
 from acfast.ops.stencils import LAPLACIAN
-from acfast.potentials import Polynomial, require_potential
+from acfast.potentials import BulkEnergy, Polynomial, require_potential
 
 
 def resolvent(
@@ -25,11 +27,14 @@ def resolvent(
     The result takes the grid's Dirichlet values. `method` may force `"thomas"` (1D only) or `"fft"`.
     """
     field = as_field(u, grid)
-    if _checks.one_of("method", method, ("auto", "thomas", "fft")) == "thomas" and grid.ndim > 1:
-        raise ValueError(f"method 'thomas' solves along one axis; a {grid.ndim}D grid takes 'auto' or 'fft'")
-    return evaluate(
-        RESOLVENT, u, out, field, as_parameter("alpha", alpha, field, grid), grid.code, method == "fft"
-    )
+    method = _checks.one_of("method", method, ("auto", "thomas", "fft"))
+    if method == "thomas" and (grid.ndim > 1 or grid.spectral):
+        kind = "spectral" if grid.spectral else f"{grid.ndim}D"
+        raise ValueError(f"method 'thomas' solves along one axis; a {kind} grid takes 'auto' or 'fft'")
+    weight = as_parameter("alpha", alpha, field, grid)
+    if grid.spectral:
+        return deliver(_series.resolvent(field, weight, grid), u, out)
+    return evaluate(RESOLVENT, u, out, field, weight, grid.code, method == "fft")
 
 
 def imex_step(
@@ -38,7 +43,7 @@ def imex_step(
     eps: PerMember,
     dt: PerMember,
     steps: int = 1,
-    potential: Polynomial = potentials.DEFAULT,
+    potential: BulkEnergy = potentials.DEFAULT,
     *,
     out: Array | None = None,
 ) -> Array:
@@ -49,10 +54,25 @@ def imex_step(
     field = as_field(u, grid)
     time = as_parameter("dt", dt, field, grid)
     alpha = time * as_parameter("eps", eps, field, grid) ** 2
-    code, steps = require_potential(potential).code, _checks.integer("steps", steps)
-    if steps >= 2**48:
+    if (steps := _checks.integer("steps", steps)) >= 2**48:
         raise ValueError(f"steps must be below 2**48, not {steps}")
-    return evaluate(IMEX, u, out, field, alpha, time, grid.code, code, steps)
+    if isinstance(potential, Polynomial) and not grid.spectral:
+        return evaluate(IMEX, u, out, field, alpha, time, grid.code, potential.code, steps)
+    closed = not is_learned(require_potential(potential), field)
+    length = max(math.isqrt(steps) if is_tracked(field, alpha) else steps, 1)
+    for done in range(0, steps, length):
+        segment = functools.partial(_unfused_steps, grid, potential, min(length, steps - done))
+        field = checkpointed(segment, None, field, alpha, time, closed=closed)
+    return deliver(field if steps else field.clone(), u, out)
+
+
+def _unfused_steps(
+    grid: Grid, potential: BulkEnergy, steps: int, u: Tensor, alpha: float | Tensor, dt: float | Tensor
+) -> Tensor:
+    for _ in range(steps):
+        u = u - scaled(dt, potential.derivative(u))
+        u = _series.resolvent(u, alpha, grid) if grid.spectral else RESOLVENT(u, alpha, grid.code, False)
+    return u
 
 
 def _resolvent_vjp(

@@ -1,4 +1,7 @@
-"""The operators that read each point's nearest neighbours: derivatives, chemical potential and energy."""
+"""The operators that read each point's nearest neighbours: derivatives, chemical potential and energy.
+
+On a spectral grid, or with a potential that no kernel knows, each is put together from other operators.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,64 +11,75 @@ from torch import Tensor
 
 from acfast import _checks, potentials
 from acfast.grid import Code, Grid, cell_volume, decode, encode, homogeneous
-from acfast.ops import _plain
-from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, evaluate
+from acfast.ops import _plain, _series
+from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, deliver, evaluate
 from acfast.ops._operator import Operator, grid_shape
 from acfast.ops._plain import dot, scaled
-from acfast.potentials import Polynomial, require_potential
+from acfast.potentials import BulkEnergy, Polynomial, require_potential
 
 _LEAN = {"backward": -1, "central": 0, "forward": 1}
 
 
 def laplacian(u: Array, grid: Grid, *, out: Array | None = None) -> Array:
-    """`Δu`, by second differences."""
-    return evaluate(LAPLACIAN, u, out, as_field(u, grid), grid.code)
+    """`Δu`, by second differences unless the grid is spectral."""
+    field = as_field(u, grid)
+    if grid.spectral:
+        return deliver(_series.laplacian(field, grid), u, out)
+    return evaluate(LAPLACIAN, u, out, field, grid.code)
 
 
 def gradient(u: Array, grid: Grid, *, side: str = "central", out: Array | None = None) -> Array:
     """`∇u`, of shape `(*batch, ndim, *grid.shape)`, by `"central"`, `"forward"` or `"backward"` differences."""
-    lean = _LEAN[_checks.one_of("side", side, _LEAN)]
-    return evaluate(GRADIENT, u, out, as_field(u, grid), grid.code, lean)
+    field, lean = as_field(u, grid), _LEAN[_checks.one_of("side", side, _LEAN)]
+    if not grid.spectral:
+        return evaluate(GRADIENT, u, out, field, grid.code, lean)
+    if lean:
+        raise ValueError(f"side {side!r} takes a difference, but a spectral grid has exact derivatives")
+    return deliver(_series.gradient(field, grid), u, out)
 
 
 def chemical_potential(
     u: Array,
     grid: Grid,
     eps: PerMember,
-    potential: Polynomial = potentials.DEFAULT,
+    potential: BulkEnergy = potentials.DEFAULT,
     *,
     out: Array | None = None,
 ) -> Array:
     """`μ = F'(u) - ε² Δu`."""
     field = as_field(u, grid)
     kappa = as_parameter("eps", eps, field, grid) ** 2
-    return evaluate(
-        ENERGY_GRADIENT,
-        u,
-        out,
-        field,
-        1 / grid.cell_volume,
-        kappa,
-        grid.code,
-        require_potential(potential).code,
-    )
+    if isinstance(potential, Polynomial) and not grid.spectral:
+        return evaluate(
+            ENERGY_GRADIENT, u, out, field, 1 / grid.cell_volume, kappa, grid.code, potential.code
+        )
+    slope = require_potential(potential).derivative(field)
+    return deliver(slope - scaled(kappa, laplacian(field, grid)), u, out)
 
 
 def energy(
     u: Array,
     grid: Grid,
     eps: PerMember,
-    potential: Polynomial = potentials.DEFAULT,
+    potential: BulkEnergy = potentials.DEFAULT,
     *,
     out: Array | None = None,
 ) -> Array:
     """`E = ∫ ε²/2 |∇u|² + F(u)`, of the batch shape.
 
-    The differences are taken across cell faces, so `dE/du` is exactly the cell volume times `μ`.
+    `dE/du` is exactly the cell volume times `μ`. For that, differences are taken across cell faces.
     """
     field = as_field(u, grid)
     kappa = as_parameter("eps", eps, field, grid) ** 2
-    return evaluate(ENERGY, u, out, field, kappa, grid.code, require_potential(potential).code)
+    if isinstance(potential, Polynomial) and not grid.spectral:
+        return evaluate(ENERGY, u, out, field, kappa, grid.code, potential.code)
+    if isinstance(potential, Polynomial):
+        bulk = ENERGY(field, 0.0, grid.code, potential.code)
+    else:
+        bulk = require_potential(potential)(field).sum(tuple(range(-grid.ndim, 0))) * grid.cell_volume
+    if grid.spectral:
+        return deliver(bulk + _series.gradient_energy(field, kappa, grid), u, out)
+    return deliver(bulk + ENERGY(field, kappa, grid.code, potentials.FLAT.code), u, out)
 
 
 def _laplacian_vjp(_: Any, g: Tensor, result: None, u: None, grid: Code) -> list[Tensor]:
@@ -83,8 +97,7 @@ LAPLACIAN: Operator = Operator(
 
 def _dual(grid: Code) -> Code:
     """A central difference's transpose is minus the central difference with the other kind of wall."""
-    other = {"periodic": "periodic", "neumann": "dirichlet", "dirichlet": "neumann"}
-    return encode([axis._replace(boundary=other[axis.boundary]) for axis in decode(homogeneous(grid))])
+    return encode([axis.dual() for axis in decode(grid)])
 
 
 def _gradient_vjp(_: Any, g: Tensor, result: None, u: None, grid: Code, lean: int) -> list[Tensor]:

@@ -1,5 +1,18 @@
-"""Time integration."""
+"""Time integration and equilibria."""
 
-from acfast.solvers.simulation import SolverError, simulate
+from acfast.solvers.failure import SolverError
+from acfast.solvers.problem import resolving_shape
+from acfast.solvers.schemes import SCHEMES
+from acfast.solvers.simulation import DEFAULT_RTOL, frame_times, simulate, trajectory
+from acfast.solvers.steady import steady_state
 
-__all__ = ["SolverError", "simulate"]
+__all__ = [
+    "DEFAULT_RTOL",
+    "SCHEMES",
+    "SolverError",
+    "frame_times",
+    "resolving_shape",
+    "simulate",
+    "steady_state",
+    "trajectory",
+]

@@ -5,7 +5,9 @@ old state, and the last stage is the new one.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from acfast import _checks
 
 Row = tuple[float, ...]
 
@@ -18,7 +20,6 @@ class ImexTableau:
         check: The weights of a quadrature of lower order. The gap to it estimates a step's error.
         estimate_order: The power of `h` at which that estimate falls.
         reach: Steps are stable while `h` times the fastest decay that `N` causes stays below this.
-        stabilised: Whether `L` takes over a multiple of `u` that outweighs `N`, which makes any step stable.
     """
 
     order: int
@@ -27,7 +28,6 @@ class ImexTableau:
     check: Row
     estimate_order: int
     reach: float
-    stabilised: bool = False
 
     @property
     def nodes(self) -> Row:
@@ -66,7 +66,8 @@ IMEX_EULER = ImexTableau(
     order=1, explicit=((0, 0), (1, 0)), implicit=((0, 0), (0, 1)), check=(0.5, 0.5), estimate_order=2, reach=2
 )
 
-STABILISED = ImexTableau(**vars(IMEX_EULER) | {"reach": math.inf, "stabilised": True})
+STABILISED = replace(IMEX_EULER, reach=math.inf)
+"""`L` takes over a multiple of `u` that outweighs `N`, which makes any step stable."""
 
 # Ascher, Ruuth and Spiteri (1997).
 _g = 1 - math.sqrt(0.5)
@@ -135,3 +136,15 @@ SCHEMES: dict[str, tuple[Tableau, ...]] = {
     "stabilised": (STABILISED,),
 }
 """The tables that each name stands for. Of two, a run takes whichever is faster at the time."""
+
+
+def schemes_for(name: str, diagonal: bool, adaptive: bool) -> tuple[Tableau, ...]:
+    """The tables of that `name` that can solve an equation, whose `L` may be `diagonal` in the grid's modes."""
+    tableaus = SCHEMES[_checks.one_of("scheme", name, SCHEMES)]
+    if adaptive and tableaus[0] is STABILISED:
+        raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")
+    if usable := tuple(t for t in tableaus if diagonal or isinstance(t, ImplicitTableau)):
+        return usable
+    raise ValueError(
+        f"scheme {name!r} cannot conserve the mean between Dirichlet walls; use 'auto' or 'sdirk3'"
+    )

@@ -1,46 +1,43 @@
 """Runs an equation from an initial field, and keeps frames of it."""
 
-import decimal
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from acfast import _checks, ops
-from acfast.equations import AllenCahn
-from acfast.grid import Dirichlet, Grid
-from acfast.ops._arguments import as_field, as_parameter, like, result_dtype
+from acfast.equations import Equation
+from acfast.grid import Grid
+from acfast.ops._arguments import like, result_dtype
 from acfast.ops._operator import is_tracked
+from acfast.potentials import Polynomial
 from acfast.solution import Solution
-from acfast.solvers.stability import is_stable, largest_stable_step
+from acfast.solvers.control import SLACK, UNCONFINED, Adaptive, Control, Fixed
+from acfast.solvers.failure import SolverError, breakdown
+from acfast.solvers.marching import ControlledMarch, EulerMarch, March, Progress
+from acfast.solvers.problem import pose, require_room
+from acfast.solvers.schemes import IMEX_EULER, STABILISED, schemes_for
+from acfast.solvers.stability import largest_curvature, require_stable
 
-SCHEMES = ("imex-euler",)
-
-_SLACK = 1e-9  # times that agree this closely differ only by round-off
-
-
-class SolverError(RuntimeError):
-    """A run broke down. `solution` holds the frames before that."""
-
-    def __init__(self, message: str, solution: Solution | None = None) -> None:
-        super().__init__(message)
-        self.solution = solution
+DEFAULT_RTOL = 1e-4
 
 
 def simulate(
-    equation: AllenCahn,
+    equation: Equation,
     grid: Grid,
     u0: Any,
     t_end: float,
     *,
-    dt: float,
-    scheme: str = "imex-euler",
+    dt: float | None = None,
+    scheme: str = "auto",
     save_every: float | None = None,
+    rtol: float = DEFAULT_RTOL,
+    t_start: float = 0.0,
     device: str | torch.device | None = None,
-    progress: Callable[[float], object] | None = None,
+    progress: Progress | None = None,
 ) -> Solution:
     """Run `equation` from `u0`, of shape `(*batch, *grid.shape)`, until `t_end`.
 
@@ -49,126 +46,198 @@ def simulate(
         grid: Where to solve it.
         u0: The initial field. The solution has its kind of array and its dtype.
         t_end: The time to stop at.
-        dt: The step. Between two frames, all steps are shortened alike to land on the second.
-        scheme: `"imex-euler"`, the step of `ops.imex_step`.
-        save_every: Frames stand at 0, at each multiple of this time, and at `t_end`.
+        dt: A fixed step. Between two frames, all steps are shortened alike to land on the second. Without it,
+            steps adapt to `rtol`.
+        scheme: One of `acfast.solvers.SCHEMES`. `"auto"` is of fourth order, and turns implicit where that is faster.
+        save_every: Frames stand at `t_start`, at each multiple of this time, and at `t_end`.
+        rtol: The error allowed in a step, for each member, relative to how much that member varies.
+        t_start: The time of `u0`.
         device: Where to compute, and where tensors of the solution lie. By default, where `u0` is.
         progress: Called now and then with the time reached.
 
     Raises:
         ValueError: If `u0` is not finite, `dt` is unstable, or the frames do not fit in memory.
-        SolverError: If the field grows without bound, as it can in a potential that does not confine it.
+        SolverError: If the run breaks down. Its `solution` holds the good frames.
     """
-    if not isinstance(equation, AllenCahn):
-        raise TypeError(f"equation must be an AllenCahn, not {type(equation).__name__}")
-    state, parameters = as_field(u0, grid, "u0"), {"eps": equation.eps, "mobility": equation.mobility}
-    if device is not None:
-        state = state.to(_checks.device("device", device))
-        parameters = {
-            name: p.to(state.device) if isinstance(p, Tensor) else p for name, p in parameters.items()
-        }
-    t_end, dt = _checks.non_negative("t_end", t_end), _checks.positive("dt", dt)
-    if t_end / dt > 2**47:
-        raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
-    _checks.one_of("scheme", scheme, SCHEMES)
-    eps, mobility = (as_parameter(name, value, state, grid) for name, value in parameters.items())
-    times = _frame_times(t_end, save_every, state)
-    _require_stable(equation, grid, state, dt, mobility)
-
-    frames = _Frames(state, grid, len(times), result_dtype(u0, state), is_tracked(state, eps, mobility))
-    for start, end in itertools.pairwise(times):
-        steps = max(1, math.ceil((end - start) / dt * (1 - _SLACK)))
-        step = dt if math.isclose(steps * dt, end - start, rel_tol=_SLACK) else (end - start) / steps
-        slot = frames.next_slot()
-        for count, left in _in_portions(steps, state.numel()):
-            state = ops.imex_step(state, grid, eps, mobility * step, count, equation.potential, out=slot)
-            if progress:
-                progress(end - left * step)
-        frames.add(state)
-
+    run = _Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, progress, keeps=True)
+    frames, failure = _Frames(run.first, len(run.times), run.dtype, run.tracked), None
+    try:
+        for start, end in itertools.pairwise(run.times):
+            frames.add(run.advance(start, end, frames.next_slot()))
+    except SolverError as error:
+        failure = error
     u = frames.stacked()
-    energy = ops.energy(u, grid, eps[..., None] if isinstance(eps, Tensor) else eps, equation.potential)
-    t = torch.tensor(times, dtype=torch.float64, device="cpu")
-
-    def first(count: int) -> Solution:
-        kept = [like(u0, a) for a in (t[:count], u.narrow(frames.axis, 0, count), energy[..., :count])]
-        return Solution(kept[0], kept[1], kept[2], grid, equation, scheme, dt)
-
-    if broken := (~energy.isfinite()).movedim(-1, 0).nonzero()[:1].tolist():
-        frame, *member = broken[0]
-        raise SolverError(
-            f"{f'member {tuple(member)}' if member else 'the field'} overflowed {u.dtype} by t = {times[frame]:g}; "
-            "most likely the potential does not rise on both sides, and so does not confine it",
-            first(frame),
-        )
-    return first(len(times))
+    energy = run.energy(u)
+    count = u.shape[1]
+    if broken := (~energy.isfinite()).T.nonzero()[:1].tolist():
+        count, member = broken[0]
+        failure = run.overflow(member, run.times[count])
+    t = torch.tensor(run.times[:count], dtype=torch.float64, device="cpu")
+    arrays = [like(u0, a) for a in (t, run.unflatten(u[:, :count]), run.unflatten(energy[:, :count]))]
+    solution = Solution(arrays[0], arrays[1], arrays[2], grid, equation, scheme, run.dt, run.rtol, run.steps)
+    if failure:
+        failure.solution = solution
+        raise failure
+    return solution
 
 
-def _frame_times(t_end: float, save_every: float | None, field: Tensor) -> list[float]:
+def trajectory(
+    equation: Equation,
+    grid: Grid,
+    u0: Any,
+    t_end: float,
+    *,
+    dt: float | None = None,
+    scheme: str = "auto",
+    save_every: float | None = None,
+    rtol: float = DEFAULT_RTOL,
+    t_start: float = 0.0,
+    device: str | torch.device | None = None,
+    progress: Progress | None = None,
+) -> Iterator[tuple[float, Tensor, Tensor]]:
+    """Like `simulate`, but yields the time, field and energy of each frame, as tensors, and keeps none.
+
+    The run may go on from the field that it yields, so change only a copy of that.
+    """
+    run = _Run(
+        equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, progress, keeps=False
+    )
+
+    def frames() -> Iterator[tuple[float, Tensor, Tensor]]:
+        later = (run.advance(start, end, None) for start, end in itertools.pairwise(run.times))
+        for t, state in zip(run.times, itertools.chain([run.first], later), strict=True):
+            energy = run.energy((u := state.to(run.dtype))[:, None])[:, 0]
+            if broken := (~energy.isfinite()).nonzero()[:1].tolist():
+                raise run.overflow(broken[0][0], t)
+            yield t, run.unflatten(u), run.unflatten(energy)
+
+    return frames()
+
+
+def frame_times(t_end: float, save_every: float | None, t_start: float = 0.0) -> list[float]:
+    """`t_start`, the multiples of `save_every` after it and before `t_end`, and `t_end`."""
+    between = _multiples(t_end, save_every, t_start)
+    _checks.fits_in_memory(f"{len(between) + 2:.3g} frames", 64 * len(between), "raise save_every")
+    return [
+        float(t_start),
+        *(k * float(save_every or 0) for k in between),
+        *[float(t_end)] * bool(t_end > t_start),
+    ]
+
+
+def _multiples(t_end: float, save_every: float | None, t_start: float) -> range:
+    t_end, t_start = _checks.non_negative("t_end", t_end), _checks.non_negative("t_start", t_start)
+    if t_end < t_start:
+        raise ValueError(f"t_end must be at least t_start, {t_start:g}, not {t_end:g}")
     if save_every is None:
-        return [0.0, t_end] if t_end > 0 else [0.0]
-    before_end = t_end / _checks.positive("save_every", save_every) * (1 - _SLACK)
-    frame_size = 64 + (field.numel() * field.element_size() if field.is_cpu else 0)
-    _checks.fits_in_memory(f"{before_end + 2:.3g} frames", (before_end + 2) * frame_size, "raise save_every")
-    return [*(k * float(save_every) for k in range(math.ceil(before_end))), t_end]
+        return range(0)
+    first, last = (min(t / _checks.positive("save_every", save_every), 2.0**62) for t in (t_start, t_end))
+    return range(math.floor(first * (1 + SLACK)) + 1, math.ceil(last * (1 - SLACK)))
 
 
-def _require_stable(
-    equation: AllenCahn, grid: Grid, field: Tensor, dt: float, mobility: float | Tensor
-) -> None:
-    if field.numel() == 0:
-        return
-    values = [float(x) for x in (field.detach().amin(), field.detach().amax())]
-    if not all(map(math.isfinite, values)):
-        raise ValueError("u0 must be finite, but it holds NaN or infinite values")
-    for bc in grid.bc:
-        walls = Dirichlet() if bc == "dirichlet" else bc
-        values += [walls.low, walls.high] if isinstance(walls, Dirichlet) else []
-    low, high = min(values), max(values)
-    fastest = float(mobility.detach().max()) if isinstance(mobility, Tensor) else mobility
-    if not is_stable(equation.potential, (low, high), dt * fastest):
-        largest = largest_stable_step(equation.potential, (low, high), dt * fastest) / fastest
-        rounded = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN).create_decimal(largest)
-        raise ValueError(
-            f"dt = {dt:g} is unstable for a field with values from {low:g} to {high:g}; "
-            f"the largest stable step is {float(rounded):g}"
+class _Run:
+    """A checked request, and the march that serves it. Its fields have their batch flattened."""
+
+    def __init__(
+        self,
+        equation: Equation,
+        grid: Grid,
+        u0: Any,
+        t_end: float,
+        dt: float | None,
+        scheme: str,
+        save_every: float | None,
+        rtol: float,
+        t_start: float,
+        device: Any,
+        progress: Progress | None,
+        keeps: bool,
+    ) -> None:
+        flow, u, values = pose(equation, grid, u0, device)
+        self._flow, self.first, self.dtype = flow, u, result_dtype(u0, u)
+        if keeps:
+            count = len(_multiples(t_end, save_every, t_start)) + 2
+            require_room(f"{count:.3g} frames", u, count, "raise save_every")
+        self.times = frame_times(t_end, save_every, t_start)
+        rtol = max(_checks.positive("rtol", rtol), 4 * torch.finfo(u.dtype).eps)
+        self.dt, self.rtol = (None, rtol) if dt is None else (_checks.positive("dt", dt), None)
+        if self.dt and self.times[-1] / self.dt > 2**47:
+            raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
+        tableaus = schemes_for(scheme, flow.is_diagonal, adaptive=dt is None)
+        closed = not torch.is_grad_enabled() or flow.is_closed(self.times[0])
+        self.tracked = is_tracked(u, flow.eps, flow.mobility) or not closed
+        self._march: March | None = None
+        if not u.numel():
+            return
+
+        shift = max(largest_curvature(flow.potential, values), 0.0) if tableaus[0] is STABILISED else 0.0
+        if self.dt:
+            require_stable(flow, tableaus[0], values, self.dt)
+        fused = (
+            flow.is_local
+            and isinstance(flow.potential, Polynomial)
+            and not (grid.spectral or flow.has_source)
+        )
+        if self.dt and fused and tableaus[0] in (IMEX_EULER, STABILISED):
+            self._march = EulerMarch(flow, u, self.dt, shift, progress)
+            return
+        require_room("the solver", u, 20, "use a smaller grid or batch, or scheme='imex-euler' with a dt")
+        with torch.no_grad():
+            start = flow.detached(), u.detach(), self.times[0]
+            control: Control = (
+                Fixed(*start, tableaus[0], self.dt, shift) if self.dt else Adaptive(*start, tableaus, rtol)
+            )
+        self._march = ControlledMarch(control, flow, u if self.tracked else None, closed, progress)
+
+    @property
+    def steps(self) -> int:
+        return self._march.steps if self._march else 0
+
+    def advance(self, start: float, end: float, out: Tensor | None) -> Tensor:
+        return self._march.advance(start, end, out) if self._march else self.first
+
+    def energy(self, frames: Tensor) -> Tensor:
+        eps = self._flow.eps
+        return ops.energy(
+            frames, self._flow.grid, eps[:, None] if isinstance(eps, Tensor) else eps, self._flow.potential
         )
 
+    def unflatten(self, values: Tensor) -> Tensor:
+        return values.view((*self._flow.batch, *values.shape[1:]))
 
-def _in_portions(steps: int, points: int) -> Iterator[tuple[int, int]]:
-    """Yield (steps to take, steps left) in portions of about a second."""
-    portion = max(32, 2**30 // max(points, 4096))
-    for done in range(0, steps, portion):
-        count = min(portion, steps - done)
-        yield count, steps - done - count
+    def overflow(self, member: int, t: float) -> SolverError:
+        driven = (
+            self._flow.has_source
+            or not self._flow.is_local
+            or not isinstance(self._flow.potential, Polynomial)
+        )
+        cause = f"{'dt is too large for the values that it came to, or ' * (driven and bool(self.dt))}{UNCONFINED}"
+        return breakdown(self._flow.batch, member, f"overflowed {self.dtype}", t, cause)
 
 
 class _Frames:
-    """Collects the frames of a run. Unless gradients are recorded, steps write straight into the result."""
+    """Collects the frames of a run. Unless gradients are recorded, steps may write straight into the result."""
 
-    def __init__(self, field: Tensor, grid: Grid, count: int, dtype: torch.dtype, tracked: bool) -> None:
-        self.axis, self._dtype, self._added = field.ndim - grid.ndim, dtype, 1
-        self._direct = not tracked and dtype is field.dtype
-        self._held = [field]
-        shape = (*field.shape[: self.axis], count, *grid.shape)
-        self._store = None if tracked else field.new_empty(shape, dtype=dtype)
+    def __init__(self, field: Tensor, count: int, dtype: torch.dtype, tracked: bool) -> None:
+        self._dtype, self._added, self._held = dtype, 1, [field]
+        self._store = None if tracked else field.new_empty((len(field), count, *field.shape[1:]), dtype=dtype)
+        self._slot: Tensor | None = None
 
     def next_slot(self) -> Tensor | None:
-        return (
-            self._store.select(self.axis, self._added) if self._store is not None and self._direct else None
-        )
+        if self._store is not None and self._dtype is self._held[0].dtype:
+            self._slot = self._store.select(1, self._added)
+        return self._slot
 
     def add(self, state: Tensor) -> None:
-        """Keep `state`, which already lies in `next_slot()` if there is one."""
         if self._store is None:
             self._held.append(state)
-        elif not self._direct:
-            self._store.select(self.axis, self._added).copy_(state)
+        elif state is not self._slot:
+            self._store.select(1, self._added).copy_(state)
         self._added += 1
 
     def stacked(self) -> Tensor:
         if self._store is None:
-            return torch.stack(self._held, self.axis).to(self._dtype)
+            return torch.stack(self._held, 1).to(self._dtype)
         # The first frame comes last, so that a kernel, which asks for huge pages, touches the memory first.
-        self._store.select(self.axis, 0).copy_(self._held[0])
-        return self._store
+        self._store.select(1, 0).copy_(self._held[0])
+        return self._store[:, : self._added]

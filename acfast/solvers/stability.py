@@ -1,50 +1,86 @@
-"""The largest step that IMEX-Euler can take.
+"""The largest step that a scheme can take.
 
-The resolvent only averages, so the explicit map `u - dt F'(u)` decides. If that map keeps the field inside an
-interval on which `dt F'' ≤ 2`, the field stays bounded and its energy never rises.
+In IMEX-Euler for Allen-Cahn the resolvent only averages, so the explicit map `u - dt F'(u)` decides. If that map
+keeps the field inside an interval on which `dt F'' ≤ 2`, the field stays bounded and its energy never rises. Other
+schemes and equations are judged mode by mode, at the largest `F''` that the field comes to.
 """
 
+import decimal
 import functools
 import math
 from collections.abc import Callable
 
-import numpy as np
-
-from acfast.potentials import Polynomial
+from acfast.potentials import BulkEnergy
+from acfast.solvers.flow import Flow
+from acfast.solvers.schemes import IMEX_EULER, Tableau
 
 Interval = tuple[float, float]
 
 
-def is_stable(potential: Polynomial, values: Interval, dt: float) -> bool:
+def require_stable(flow: Flow, tableau: Tableau, values: Interval, dt: float) -> None:
+    """Refuse steps of `dt` for a field that starts within `values`, unless they are stable."""
+    if tableau.reach == math.inf:
+        return
+    if tableau is IMEX_EULER and flow.is_local:
+        rate = flow.fastest_decay(1.0)
+        if _is_stable(flow.potential, values, dt * rate):
+            return
+        largest = _largest_stable_step(flow.potential, values, dt * rate) / rate
+    elif dt <= (largest := stable_step(flow, tableau, largest_curvature(flow.potential, values))):
+        return
+    rounded = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN).create_decimal(largest)
+    raise ValueError(
+        f"dt = {dt:g} is unstable for a field with values from {values[0]:g} to {values[1]:g}; "
+        f"the largest stable step is {float(rounded):g}"
+    )
+
+
+def stable_step(flow: Flow, tableau: Tableau, curvature: float) -> float:
+    """The largest step at which no mode grows where `F''` is `curvature`."""
+    rate = flow.fastest_decay(curvature)
+    return tableau.reach / rate if rate > 0 else math.inf
+
+
+def largest_curvature(potential: BulkEnergy, values: Interval) -> float:
+    """The largest `F''` that a field comes to from `values`."""
+    return _curvature(potential, _reached(potential, values))
+
+
+def _curvature(potential: BulkEnergy, over: Interval) -> float:
+    return _range(functools.partial(potential.derivative, order=2), over, potential.crossings(3))[1]
+
+
+def _is_stable(potential: BulkEnergy, values: Interval, dt: float) -> bool:
     """Whether steps of `dt` are stable for a field that starts within `values`, at a mobility of 1."""
     low, high = _reached(potential, values)
-    curvature = functools.partial(potential.derivative, order=2)
     for _ in range(64):
-        stiffest = dt * _range(curvature, (low, high), _roots(potential, 3))[1]
+        stiffest = dt * _curvature(potential, (low, high))
         if not 1 < stiffest <= 2:
             return stiffest <= 1  # the map is then monotone, and overshoots nothing
-        image = _range(lambda u: u - dt * potential.derivative(u), (low, high), _roots(potential, 2, 1 / dt))
+        image = _range(
+            lambda u: u - dt * potential.derivative(u), (low, high), potential.crossings(2, 1 / dt)
+        )
         if low <= image[0] and image[1] <= high:
             return True
         low, high = min(low, image[0]), max(high, image[1])
     return False
 
 
-def largest_stable_step(potential: Polynomial, values: Interval, unstable: float) -> float:
-    """The bound of `is_stable` to 0.01%, given a step that lies beyond it."""
+def _largest_stable_step(potential: BulkEnergy, values: Interval, unstable: float) -> float:
+    """The bound of `_is_stable` to 0.01%, given a step that lies beyond it."""
     stable = unstable
-    while stable > 0 and not is_stable(potential, values, stable):
+    while stable > 0 and not _is_stable(potential, values, stable):
         stable, unstable = stable / 2, stable
     for _ in range(14):
         middle = (stable + unstable) / 2
-        stable, unstable = (middle, unstable) if is_stable(potential, values, middle) else (stable, middle)
+        stable, unstable = (middle, unstable) if _is_stable(potential, values, middle) else (stable, middle)
     return stable
 
 
-def _reached(potential: Polynomial, values: Interval) -> Interval:
+def _reached(potential: BulkEnergy, values: Interval) -> Interval:
     """`values`, and the way from its ends to the wells that they slide into."""
     low, high = values
-    rests = _roots(potential, 1)
+    rests = potential.crossings(1)
     if potential.derivative(low) > 0:
         low = max((u for u in rests if u <= low), default=low)
     if potential.derivative(high) < 0:
@@ -53,12 +89,5 @@ def _reached(potential: Polynomial, values: Interval) -> Interval:
 
 
 def _range(function: Callable[[float], float], over: Interval, turning_points: list[float]) -> Interval:
-    values = [function(u) for u in (*over, *(u for u in turning_points if over[0] < u < over[1]))]
+    values = [float(function(u)) for u in (*over, *(u for u in turning_points if over[0] < u < over[1]))]
     return (min(values), max(values)) if all(map(math.isfinite, values)) else (-math.inf, math.inf)
-
-
-@functools.lru_cache(maxsize=64)
-def _roots(potential: Polynomial, order: int, level: float = 0) -> list[float]:
-    """Where a derivative of F equals `level`. Round-off moves a repeated root off the real axis a little."""
-    roots = (np.polynomial.Polynomial(potential.coefficients).deriv(order) - level).trim().roots()
-    return [z.real for z in map(complex, roots) if abs(z.imag) <= 1e-3 * max(1, abs(z))]

@@ -49,6 +49,13 @@ struct Axis {
     return periodic() ? 2 * (2 * k < size ? k : size - k) : sign() > 0 ? k : size - k;
   }
 
+  // In units of π. Mode k is √2 Re(exp(-iθ) X) for this θ, where X is frequency k of the FFT of the points.
+  // On a periodic axis that is Hartley's transform. Between walls the FFT takes the even points forwards,
+  // then the odd ones backwards, and times `sign()` (Makhoul, 1980).
+  ACFAST_INLINE double mode_angle(Index k) const {
+    return periodic() || k == 0 ? 0.25 : double(k) / double(2 * size);
+  }
+
   // r = α / dx², the weight of this axis's second difference in αΔ.
   ACFAST_INLINE double stiffness(double alpha) const { return alpha * inverse_spacing * inverse_spacing; }
 

@@ -5,22 +5,22 @@
 namespace acfast::cpu {
 
 template <class T>
-Transform<T>::Transform(const Axis& axis) : axis_(axis), fft_(axis.size), row_of_(axis.size) {
+Transform<T>::Transform(const Axis& axis)
+    : axis_(axis), fft_(axis.size), row_of_(axis.size), row_of_mode_(axis.size) {
   using std::numbers::pi, std::numbers::sqrt2;
   const Index n = axis.size;
-  std::vector<Index> row_of_frequency(n);
   for (Index i = 0; i < n; ++i) {
     const Index j = fft_.points[i];
     row_of_[axis.periodic() ? j : unfolded(j, n)] = i;
     const Index k = fft_.frequencies[i];
     eigenvalues_.push_back(std::pow(2 * std::sin(pi * double(axis.half_waves(k)) / double(2 * n)), 2));
-    row_of_frequency[k] = i;
+    row_of_mode_[k] = i;
   }
   for (Index i = 0; i < n; ++i) {
     const Index k = fft_.frequencies[i];
-    const double angle = pi * double(k) / double(2 * n);
+    const double angle = pi * axis.mode_angle(k);
     if (0 < k && k < n - k)
-      pairs_.push_back({i, row_of_frequency[n - k], T(std::cos(angle) / sqrt2), T(std::sin(angle) / sqrt2)});
+      pairs_.push_back({i, row_of_mode_[n - k], T(std::cos(angle) / sqrt2), T(std::sin(angle) / sqrt2)});
   }
 }
 
@@ -49,25 +49,23 @@ void Transform<T>::forward(T* rows, T* scratch) const {
   Point* const x = reinterpret_cast<Point*>(rows);
   negate_odd_points(x);
   fft_.forward(x, reinterpret_cast<Point*>(scratch));
-  const bool periodic = axis_.periodic();
   for (const Pair& pair : pairs_) {
     Point &p = x[pair.first], &q = x[pair.second];
     const Point real = p + q, imaginary{p.im - q.im, q.re - p.re};
     const T c = pair.cosine, s = pair.sine;
-    p = periodic ? real : real.scaled(c) + imaginary.scaled(s);
-    q = periodic ? imaginary : real.scaled(s) - imaginary.scaled(c);
+    p = real.scaled(c) + imaginary.scaled(s);
+    q = real.scaled(s) - imaginary.scaled(c);
   }
 }
 
 template <class T>
 void Transform<T>::inverse(T* rows, T* scratch) const {
   Point* const x = reinterpret_cast<Point*>(rows);
-  const bool periodic = axis_.periodic();
   for (const Pair& pair : pairs_) {
     Point &p = x[pair.first], &q = x[pair.second];
     const T c = pair.cosine, s = pair.sine;
-    const Point real = periodic ? p.scaled(T(0.5)) : p.scaled(c) + q.scaled(s);
-    const Point imaginary = periodic ? q.scaled(T(0.5)) : p.scaled(s) - q.scaled(c);
+    const Point real = p.scaled(c) + q.scaled(s);
+    const Point imaginary = p.scaled(s) - q.scaled(c);
     p = real.plus_i(imaginary);
     q = real.minus_i(imaginary);
   }

@@ -1,8 +1,7 @@
 // The real transform that makes one axis's second difference diagonal: Fourier, cosine or sine.
 //
-// Two real lines share a complex FFT of their own length, as its real and imaginary parts. Between walls,
-// taking the even points forwards and then the odd ones backwards makes that FFT a cosine transform
-// (Makhoul, 1980), and negating the odd ones makes it a sine transform.
+// Two real lines share a complex FFT of their own length, as its real and imaginary parts. `Axis::mode_angle`
+// gives the modes in terms of that.
 #pragma once
 
 #include <memory>
@@ -29,6 +28,9 @@ class Transform {
   // The row in which `forward` expects each point, and `inverse` leaves it.
   const Index* row_of() const { return row_of_.data(); }
 
+  // The row in which `forward` leaves each mode.
+  const Index* row_of_mode() const { return row_of_mode_.data(); }
+
   // Of minus the second difference, for the mode that `forward` leaves in each row.
   const double* eigenvalues() const { return eigenvalues_.data(); }
 
@@ -42,14 +44,14 @@ class Transform {
   // Frequencies k and n - k, which hold two real modes of each line between them.
   struct Pair {
     Index first, second;
-    T cosine, sine;  // of the shift by half a cell that walls need
+    T cosine, sine;  // of the first one's angle, over √2
   };
 
   void negate_odd_points(Point*) const;
 
   Axis axis_;
   Fft<T> fft_;
-  std::vector<Index> row_of_;
+  std::vector<Index> row_of_, row_of_mode_;
   std::vector<Pair> pairs_;
   std::vector<double> eigenvalues_;
 };

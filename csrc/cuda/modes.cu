@@ -1,28 +1,14 @@
 // Steps in 2D and 3D at any stiffness: torch's real FFT, with one kernel before, between and after.
 //
-// Between walls, the points are reordered so that an FFT of their own length holds their cosine or sine
-// transform. Its frequencies k and -k are then two mixtures of the modes k and n - k.
+// Between walls, the frequencies k and -k of the reordered points are two mixtures of the modes k and n - k.
 #include "core/complex.h"
+#include "cuda/reordering.h"
 #include "cuda/stepper.h"
 #include "cuda/system.h"
 
 namespace acfast::cuda {
 
 namespace {
-
-// Where the FFT has point i of a run, and with what sign.
-template <int D>
-__device__ Image reordered(const Grid& grid, const Site& site, int i) {
-  Image result{0, 1};
-  ACFAST_UNROLL
-  for (int a = D - 1; a >= 0; --a) {
-    const Axis& axis = grid.axis[a];
-    const Index at = site.at[a] + (a == 0 ? i : 0);
-    result.index = result.index * axis.size + (axis.periodic() ? at : folded(at, axis.size));
-    if (at % 2) result.sign *= axis.sign();
-  }
-  return result;
-}
 
 template <class T>
 struct Spread {
@@ -36,7 +22,7 @@ struct Spread {
       const auto values = right_hand_side(site, star);
       ACFAST_UNROLL
       for (int i = 0; i < decltype(star.centre)::length; ++i) {
-        const Image place = reordered<D>(system.grid, site, i);
+        const Image place = reordered<D>(system.grid, site.at, i);
         to[place.index] = T(place.sign) * values.at[i];
       }
     };
@@ -55,7 +41,7 @@ struct Collect {
       auto u = star.centre;
       ACFAST_UNROLL
       for (int i = 0; i < decltype(star.centre)::length; ++i) {
-        const Image place = reordered<D>(system.grid, site, i);
+        const Image place = reordered<D>(system.grid, site.at, i);
         u.at[i] = (incremental ? u.at[i] : 0) + T(place.sign) * x[m][place.index];
       }
       u.store(out[m] + site.offset);
@@ -65,11 +51,8 @@ struct Collect {
 
 // sin(π half_waves / 2n)
 template <class T>
-__device__ T sine(Index half_waves, Index n) {
-  if constexpr (sizeof(T) == sizeof(float))
-    return sinpif(T(half_waves) / T(2 * n));
-  else
-    return sinpi(T(half_waves) / T(2 * n));
+__device__ T half_wave_sine(Index half_waves, Index n) {
+  return sine(T(half_waves) / T(2 * n));
 }
 
 // Applies the resolvent to one entry of the half spectrum. Bit a of an index into `part` stands first for
@@ -94,8 +77,8 @@ __global__ void __launch_bounds__(block_size, 2)
   for (int a = 0; a < D; ++a) {
     const Axis& axis = grid.axis[a];
     const Index n = axis.size;
-    const T r = T(4 * axis.stiffness(alpha[m])), s = sine<T>(axis.half_waves(k[a]), n);
-    const T other = axis.periodic() || k[a] == 0 ? s : sine<T>(axis.half_waves(n - k[a]), n);
+    const T r = T(4 * axis.stiffness(alpha[m])), s = half_wave_sine<T>(axis.half_waves(k[a]), n);
+    const T other = axis.periodic() || k[a] == 0 ? s : half_wave_sine<T>(axis.half_waves(n - k[a]), n);
     const Complex<T> turn = k[a] == 0         ? Complex<T>{1, 0}
                             : axis.sign() > 0 ? Complex<T>{other, s}
                                               : Complex<T>{s, other};
@@ -160,10 +143,10 @@ class FftStepper final : public Stepper<T> {
     const Field<T> b{static_cast<T*>(device.host.fft_input(grid)), grid.points()};
     for (Index step = 0; step < steps; ++step, u = out) {
       walker.map(u, Spread<T>{system_, b}, {});
-      const Spectra spectra = device.host.fft();
+      const auto* const modes = static_cast<const Complex<T>*>(device.host.fft());
       device.launch(grid.ndim == 2 ? damp_kernel<T, 2> : damp_kernel<T, 3>,
-                    {divide_up(total, block_size), block_size}, grid, system_.alpha, total,
-                    static_cast<const Complex<T>*>(spectra.modes), static_cast<Complex<T>*>(spectra.spare));
+                    {divide_up(total, block_size), block_size}, grid, system_.alpha, total, modes,
+                    static_cast<Complex<T>*>(device.host.inverse_fft_input()));
       const Field<const T> x{static_cast<const T*>(device.host.inverse_fft()), grid.points()};
       walker.map(u, Collect<T>{system_, x, out}, {out});
       device.progress();

@@ -1,0 +1,55 @@
+"""Gradients of a long computation from its inputs alone, which the backward pass runs again.
+
+`torch.utils.checkpoint` would have to record the forward pass too, and so could not leave that to fused kernels.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acfast.ops._operator import is_intercepted
+from acfast.potentials import BulkEnergy, Polynomial
+
+
+def is_learned(potential: BulkEnergy, u: Tensor) -> bool:
+    """Whether `potential` holds tensors that need gradients."""
+    return not isinstance(potential, Polynomial) and potential(u.new_zeros(1)).requires_grad
+
+
+def checkpointed(
+    function: Callable[..., Tensor], known: Callable[[], Tensor] | None, *inputs: Any, closed: bool
+) -> Tensor:
+    """`function(*inputs)`, whose value `known()` may have at hand.
+
+    Unless it is `closed`, which means that nothing but `inputs` needs gradients, it is recorded in full.
+    """
+    if is_intercepted() or not closed:
+        return function(*inputs)
+    return _Checkpoint.apply(function, known or (lambda: function(*inputs)), *inputs)
+
+
+class _Checkpoint(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, function: Callable[..., Tensor], value: Callable[[], Tensor], *inputs: Any
+    ) -> Tensor:
+        ctx.function, ctx.numbers = function, [None if isinstance(x, Tensor) else x for x in inputs]
+        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in inputs])
+        return value()
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
+        needs, higher_order = ctx.needs_input_grad[2:], torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Fresh views, since one input may derive from another.
+            inputs = [
+                n if x is None else x.view_as(x) for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)
+            ]
+            result = ctx.function(*inputs)
+        wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
+        gradients = iter(
+            torch.autograd.grad(result, wanted, cotangent, create_graph=higher_order, allow_unused=True)
+        )
+        return None, None, *[next(gradients) if need else None for need in needs]

@@ -1,0 +1,122 @@
+"""An equation on a grid, in the terms that the solvers use."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from acfast import ops
+from acfast.equations import Equation
+from acfast.grid import Grid
+from acfast.ops._arguments import as_tensor
+from acfast.ops._checkpoint import is_learned
+from acfast.ops._operator import per_member
+from acfast.potentials import BulkEnergy
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """`u_t = -M g(-Δ) (F'(u) - ε² Δu - S / M)`, for fields of shape `(members, *grid.shape)`.
+
+    Attributes:
+        batch: The shape that the members had before they were flattened.
+        eps: A number, or a tensor of shape `(members,)`.
+        mobility: Likewise.
+        zero: A scalar with the dtype and device of the fields.
+    """
+
+    equation: Equation
+    grid: Grid
+    batch: tuple[int, ...]
+    eps: float | Tensor
+    mobility: float | Tensor
+    zero: Tensor
+
+    @property
+    def potential(self) -> BulkEnergy:
+        return self.equation.potential
+
+    @property
+    def has_source(self) -> bool:
+        return getattr(self.equation, "source", None) is not None
+
+    @functools.cached_property
+    def is_local(self) -> bool:
+        """Whether `g` is a constant."""
+        return not isinstance(self.equation.response(self.zero), Tensor)
+
+    @functools.cached_property
+    def is_conserved(self) -> bool:
+        return bool(self.equation.response(self.zero) == 0)
+
+    @property
+    def is_diagonal(self) -> bool:
+        """Whether `g(-Δ)`, which lets nothing through a wall, has the same modes as `Δu`."""
+        return self.is_local or not self.grid.has_fixed_walls
+
+    @functools.cached_property
+    def flux_grid(self) -> Grid:
+        """The grid in whose modes `g(-Δ)` is diagonal."""
+        return self.grid if self.is_diagonal else self.grid.with_walls("neumann")
+
+    @functools.cached_property
+    def k2(self) -> Tensor:
+        return ops.eigenvalues(self.flux_grid, self.zero.dtype, self.zero.device)[None]
+
+    @functools.cached_property
+    def kappa(self) -> float | Tensor:
+        return self.spread(self.eps**2)
+
+    @functools.cached_property
+    def rate(self) -> float | Tensor:
+        """`M g`, for each member and mode."""
+        return self.spread(self.mobility) * self.equation.response(self.k2)
+
+    @functools.cached_property
+    def stiffness(self) -> Tensor:
+        """`ε² k²`, for each member and mode."""
+        return self.kappa * self.k2
+
+    @functools.cached_property
+    def _coords(self) -> list[Tensor]:
+        return [x.to(self.zero.device) for x in self.grid.coords()]
+
+    def spread(self, parameter: float | Tensor) -> float | Tensor:
+        """`parameter`, ready to multiply a field."""
+        if isinstance(parameter, Tensor):
+            return per_member(parameter, self.grid.ndim + 1).to(self.zero.dtype)
+        return parameter
+
+    def drive(self, t: float) -> Tensor:
+        """`S / M` at the time `t`, for each member or for all."""
+        values = self.equation.source(t, *self._coords)  # type: ignore[attr-defined]
+        source = as_tensor("what source returns", values).to(self.zero)
+        shape = self.grid.shape if source.ndim <= self.grid.ndim else (*self.batch, *self.grid.shape)
+        try:
+            source = source.expand(shape)
+        except RuntimeError:
+            raise ValueError(f"source must return the shape {shape}, not {tuple(source.shape)}") from None
+        return source.reshape(-1, *self.grid.shape) / self.spread(self.mobility)
+
+    def fastest_decay(self, curvature: float) -> float:
+        """How far the decay that an `F''` of `curvature` causes in a mode can outrun that mode's diffusion."""
+        if not isinstance(self.rate, Tensor):
+            return self.rate * curvature
+        with torch.no_grad():
+            return float(
+                (self.rate * (curvature if self.is_local else curvature - self.stiffness)).nan_to_num().max()
+            )
+
+    def is_closed(self, t: float) -> bool:
+        """Whether neither the potential nor the source holds tensors that need gradients."""
+        learned_source = self.has_source and self.detached().drive(t).requires_grad
+        return not (learned_source or is_learned(self.potential, self.zero))
+
+    def detached(self) -> "Flow":
+        eps, mobility = (p.detach() if isinstance(p, Tensor) else p for p in (self.eps, self.mobility))
+        return replace(self, eps=eps, mobility=mobility)
+
+    def precise(self) -> "Flow":
+        """The same in float64, where the device has that."""
+        return self if self.zero.is_mps else replace(self, zero=self.zero.double())

@@ -1,0 +1,139 @@
+"""Fully implicit steps. They cost many explicit ones, but only accuracy limits their length."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acfast.ops._operator import is_tracked
+from acfast.solvers.flow import Flow
+from acfast.solvers.hessian import Hessian, largest, mean
+from acfast.solvers.newton import Balance, Point, point_at
+from acfast.solvers.schemes import ImplicitTableau, Row
+from acfast.solvers.stepper import Stepper, dot, own_size, round_off_floor
+
+_MOST_ITERATIONS = 30
+_SHARE = 0.03  # of the tolerance, that is left to the solves
+
+
+class ImplicitStepper(Stepper):
+    """Works in float64, since a long step divides round-off by a small inertia. A failed solve has infinite errors."""
+
+    tableau: ImplicitTableau
+
+    def __init__(self, flow: Flow, tableau: ImplicitTableau, u: Tensor, rtol: float | None) -> None:
+        self.flow, self.tableau, self._dtype, self._rtol = flow.precise(), tableau, u.dtype, rtol or 1e-10
+        self._constant = self.flow.detached()
+        self._concavity = flow.potential.concavity()
+        self._u = u.to(self.flow.zero.dtype)
+        self._state = (
+            self._u,
+            point_at(self._constant, self._u.detach()).slope.detach(),
+            torch.zeros_like(self._u),
+        )
+        self._iteration_cost = 150 + 0.008 * u.numel()
+
+    def attempt(self, t: float, h: float) -> None:
+        u, slope, velocity = self._state
+        tau, velocities, self.cost = h * self.tableau.weights[0][0], [], 0.0
+        for row in self.tableau.weights:
+            anchor, time = _plus(u, h, row, velocities), t + sum(row) * h
+            with torch.no_grad():
+                balance = self._balance(self._constant, tau, anchor.detach(), time)
+                guess = balance.near((anchor + tau * velocity).detach(), slope.detach)
+                point, hessian, size, failed = self._solve(balance, guess, u.detach(), tau)
+            if bool(failed.any()):
+                self.errors = torch.where(failed.flatten(), math.inf, 0.0)
+                return
+            stage = self._differentiable(point.u, hessian, tau, anchor, time)
+            slope, velocity = point.slope, (stage - anchor) / tau
+            velocities.append(velocity)
+        self._next = stage, slope, velocity
+        with torch.no_grad():
+            gaps = tuple(a - b for a, b in zip(self.tableau.weights[-1], self.tableau.check, strict=True))
+            # What decays within the step is no error, so the estimate passes through one more implicit solve.
+            raw = _plus(torch.zeros_like(u), h, gaps, velocities).detach()
+            goal = self._goal(hessian, point.u, size, tau)
+            error = hessian.solve(hessian.weigh(raw), lambda _: 3 * goal)[0]
+            self.errors = (dot(error, error).sqrt() / size).flatten()
+            self.cost += hessian.iterations * self._iteration_cost
+
+    def accept(self) -> None:
+        self._state = self._next
+
+    def field(self) -> Tensor:
+        return self.flow.potential.inside(self._state[0].to(self._dtype, copy=True))
+
+    def _balance(self, flow: Flow, tau: float, anchor: Tensor, t: float) -> Balance:
+        rate = flow.rate + flow.zero
+        rate = rate.reshape(rate.shape or (1,) * anchor.ndim)
+        inertia = (rate > 0) / (tau * rate.where(rate > 0, 1.0))
+        return Balance(flow, inertia, anchor, flow.drive(t) if flow.has_source else 0.0, self._concavity)
+
+    def _goal(self, hessian: Hessian, u: Tensor, size: Tensor, tau: float) -> Tensor:
+        """A residual that leaves a small error even in the softest mode, where the inertia alone resists it."""
+        flow = self._constant
+        width = flow.equation.response((hessian.typical / flow.kappa + flow.zero).minimum(flow.k2.max()))
+        softest = 1 / (tau * flow.spread(flow.mobility) * width + 1e-30)
+        goal = _SHARE * self._rtol * size * softest / (softest + hessian.typical) ** 0.5
+        noise = hessian.round_off(dot(u, u).sqrt()) / (largest(flow.stiffness) + hessian.typical) ** 0.5
+        return goal.maximum(4 * noise)
+
+    def _solve(
+        self, balance: Balance, point: Point, old: Tensor, tau: float
+    ) -> tuple[Point, Hessian, Tensor, Tensor]:
+        """The stage, the Hessian near it, each member's own size, and which members did not converge."""
+        root, floor = math.sqrt(self.flow.grid.size), round_off_floor(old.dtype, _SHARE * self._rtol)
+        for iteration in range(_MOST_ITERATIONS):
+            hessian, level = balance.hessian(point), mean(point.u)
+            size = own_size(point.u - level, root * mean(old), root * level, floor)
+            goal = self._goal(hessian, point.u, size, tau)
+            point, residual, aside = balance.improve(point, hessian, lambda r: (0.3 * goal).maximum(1e-3 * r))  # noqa: B023
+            self.cost += (hessian.iterations + 3) * self._iteration_cost
+            failed = ~((residual <= goal) & (dot(aside, aside).sqrt() <= _SHARE * self._rtol * size))
+            first = residual.maximum(goal) if iteration == 0 else first  # noqa: F821
+            if not bool(failed.any()) or not bool((residual <= 1e3 * first).all()):
+                break
+        hessian.iterations = 0
+        u = self.flow.potential.inside(hessian.with_mean(point.u, mean(balance.anchor)))
+        return point._replace(u=u), hessian, size, failed
+
+    def _differentiable(self, u: Tensor, hessian: Hessian, tau: float, anchor: Tensor, t: float) -> Tensor:
+        """`u`, with the first derivatives that the implicit function theorem gives it."""
+        flow = self.flow
+        if not is_tracked(anchor, flow.eps, flow.mobility) and (
+            not torch.is_grad_enabled() or flow.is_closed(t)
+        ):
+            return u
+        u = hessian.with_mean(u, mean(u) + (mean(anchor) - mean(anchor).detach()))
+        slope = flow.potential.derivative(u.detach()) + hessian.curvature * (u - u.detach())
+        return u - _ZeroWithSolve.apply(self._balance(flow, tau, anchor, t).residual(u, slope), hessian)
+
+
+def _plus(u: Tensor, h: float, weights: Row, velocities: list[Tensor]) -> Tensor:
+    for weight, velocity in zip(weights, velocities, strict=False):
+        u = u.add(velocity, alpha=h * weight)
+    return u
+
+
+class _ZeroWithSolve(torch.autograd.Function):
+    """Zero, with the derivative of the inverse Hessian times a residual."""
+
+    @staticmethod
+    def forward(residual: Tensor, hessian: Hessian) -> Tensor:
+        return torch.zeros_like(residual)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Hessian], output: Tensor) -> None:
+        ctx.solve = lambda force: inputs[1].solve(force, lambda size: 1e-10 * size)[0]
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
+        if torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active():
+            raise RuntimeError("implicit steps have first derivatives only; for more, pass scheme='etdrk4'")
+        return ctx.solve(cotangent), None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return ctx.solve(tangent)

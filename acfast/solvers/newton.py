@@ -1,0 +1,73 @@
+"""Newton's method for `inertia (u - anchor) + μ(u) = drive`: an implicit stage, or without inertia, an equilibrium."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from acfast import ops
+from acfast.solvers.flow import Flow
+from acfast.solvers.hessian import Hessian, largest, mean, weigh
+
+
+class Point(NamedTuple):
+    """A field with its `F'` and `F''`. Near the end of a potential's range, those say more than `u` can."""
+
+    u: Tensor
+    slope: Tensor
+    curvature: Tensor
+
+
+def point_at(flow: Flow, u: Tensor) -> Point:
+    u = flow.potential.inside(u)
+    return Point(u, flow.potential.derivative(u), flow.potential.derivative(u, 2))
+
+
+@dataclass(frozen=True)
+class Balance:
+    """The equation to solve. A flow that conserves the mean keeps that of `anchor`."""
+
+    flow: Flow
+    inertia: Tensor
+    anchor: Tensor
+    drive: Tensor | float
+    concavity: float
+
+    def residual(self, u: Tensor, slope: Tensor) -> Tensor:
+        flow = self.flow
+        return (
+            weigh(flow, self.inertia, u - self.anchor)
+            + slope
+            - flow.kappa * ops.laplacian(u, flow.grid)
+            - self.drive
+        )
+
+    def near(self, u: Tensor, slope: Callable[[], Tensor]) -> Point:
+        """The point of the potential that is nearest to a guess, as this equation weighs the field and its slope."""
+        return Point(*self.flow.potential.onto_graph(u, slope, largest(self.inertia + self.flow.stiffness)))
+
+    def hessian(self, point: Point) -> Hessian:
+        return Hessian(self.flow, self.inertia, point.curvature, self.concavity)
+
+    def improve(
+        self,
+        point: Point,
+        hessian: Hessian,
+        goal: Callable[[Tensor], Tensor],
+        reach: Callable[[Tensor], Tensor] | None = None,
+    ) -> tuple[Point, Tensor, Tensor]:
+        """One step, solved to `goal` and cut by `reach`.
+
+        Returns the new point, the size of the old residual, and how far the potential moved that point aside.
+        """
+        residual = self.residual(point.u, point.slope)
+        change, size = hessian.solve(-residual, goal)
+        change = change if reach is None else reach(change)
+        wanted = hessian.with_mean(point.u + change, mean(self.anchor))
+
+        def slope() -> Tensor:  # from the rest of the equation, which is still precise where F'' is huge
+            return point.slope + point.curvature * change - hessian.balanced(residual + hessian(change))
+
+        new = self.near(wanted, slope)
+        return new, size, new.u - wanted

@@ -1,0 +1,146 @@
+"""Equilibria: the flow finds the neighbourhood of one, and Newton's method finishes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from acfast.equations import Equation
+from acfast.grid import Grid
+from acfast.ops._arguments import deliver
+from acfast.solvers.control import Adaptive
+from acfast.solvers.failure import breakdown
+from acfast.solvers.flow import Flow
+from acfast.solvers.hessian import Hessian, largest, mean
+from acfast.solvers.newton import Balance, Point, point_at
+from acfast.solvers.problem import pose, require_room
+from acfast.solvers.schemes import schemes_for
+
+_DOUBLINGS = 48  # of the time for which the flow is followed
+_NEWTON_STEPS = 200
+_CONVERGED, _STAGNANT = (
+    4,
+    256,
+)  # residuals in units of round-off: to stop at, and to accept when no step helps
+
+
+@torch.no_grad()
+def steady_state(
+    equation: Equation,
+    grid: Grid,
+    u0: Any,
+    *,
+    device: str | torch.device | None = None,
+    progress: Callable[[float], object] | None = None,
+) -> Any:
+    """The equilibrium that `u0` comes to, of its shape and dtype, with a residual near round-off.
+
+    Once a member has all but stopped, it is taken to the equilibrium nearby, even if that is a saddle. So
+    interfaces that feel each other only faintly are kept. A source must not depend on time. No gradients are recorded.
+
+    Args:
+        equation: What to solve.
+        grid: Where to solve it.
+        u0: Where to start, of shape `(*batch, *grid.shape)`.
+        device: Where to compute. By default, where `u0` is.
+        progress: Called now and then with the time for which the flow has been followed.
+
+    Raises:
+        SolverError: If a member does not reach an equilibrium.
+    """
+    flow, first, _ = pose(equation, grid, u0, device)
+    flow = flow.detached().precise()
+    require_room("the solver", first, 120 * 4 / first.element_size(), "use a smaller grid or batch")
+    u = _settle(flow, first.detach().to(flow.zero.dtype), progress) if first.numel() else first
+    return deliver(flow.potential.inside(u.to(first.dtype)).view(*flow.batch, *grid.shape), u0, None)
+
+
+def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -> Tensor:
+    drive = flow.drive(0.0) if flow.has_source else 0.0
+    if flow.has_source and not torch.equal(flow.drive(0.0), flow.drive(math.e)):
+        raise ValueError("steady_state takes a source that is finite and does not depend on time")
+    polisher = _Polisher(Balance(flow, torch.zeros_like(mean(u)), u, drive, flow.potential.concavity()))
+    control = Adaptive(flow, u, 0.0, schemes_for("auto", flow.is_diagonal, adaptive=True), 1e-3)
+    point = point_at(flow, u)
+    residual, hessian = polisher.measure(point)
+    result, done, before = u, residual <= _CONVERGED, torch.zeros_like(residual)
+    pace = flow.fastest_decay(float((hessian.typical + flow.zero).max()))
+    start, end = 0.0, 8 / pace if pace > 0 else 1.0
+    for _ in range(_DOUBLINGS):
+        if bool(done.all()):
+            return result
+        for step in control.steps(start, end):
+            if progress:
+                progress(step.t + step.h)
+        point = point_at(flow, control.stepper.field())
+        residual, hessian = polisher.measure(point)
+        slow = residual * polisher.noise(point, hessian) < 1e-3 * hessian.typical * polisher.size(point)
+        # A residual that grows quickly belongs to a field that is still leaving a saddle.
+        if bool((ready := ~done & ((slow & (residual <= 2 * before)) | (residual <= _CONVERGED))).any()):
+            polished, converged = polisher.polish(point, ready)
+            result, done = polished.where(converged, result), done | converged
+        start, end, before = end, 2 * end, residual
+    if bool(done.all()):
+        return result
+    what = f"still had a residual of {float(residual[~done][0]):.2g} times round-off"
+    raise breakdown(flow.batch, int(done.int().argmin()), what, start, "it has no equilibrium to come to")
+
+
+class _Polisher:
+    """Newton's method, made safe for interfaces that are almost free to move.
+
+    A full step moves them, but blurs them too, by far more than the faint forces on them. So damped steps, which
+    only sharpen, come between.
+    """
+
+    def __init__(self, balance: Balance) -> None:
+        self._balance, self._first_size = balance, largest(balance.anchor.abs())
+
+    def size(self, point: Point) -> Tensor:
+        return largest(point.u.abs()).maximum(self._first_size) + torch.finfo(point.u.dtype).tiny ** 0.5
+
+    def noise(self, point: Point, hessian: Hessian) -> Tensor:
+        size = self.size(point)
+        return hessian.round_off(size) + torch.finfo(size.dtype).eps * largest(point.slope.abs())
+
+    def measure(self, point: Point) -> tuple[Tensor, Hessian]:
+        """Each member's largest residual in units of round-off, and the Hessian."""
+        hessian = self._balance.hessian(point)
+        residual = hessian.balanced(self._balance.residual(point.u, point.slope))
+        return largest(residual.abs()) / self.noise(point, hessian), hessian
+
+    def polish(self, point: Point, active: Tensor) -> tuple[Tensor, Tensor]:
+        """The best fields that were found for the `active` members, and which of them are equilibria."""
+        residual, hessian = self.measure(point)
+        best, least, wanted = point.u, residual, active
+        full, idle = torch.zeros_like(active), torch.zeros_like(residual)
+        for _ in range(_NEWTON_STEPS):
+            if not bool((active := active & (least > _CONVERGED) & (idle < 4)).any()):
+                break
+            noise, size = self.noise(point, hessian), self.size(point)
+            damping = hessian.typical * (residual * noise / (hessian.typical * size)) ** (1 / 3)
+            balance = replace(
+                self._balance, inertia=damping.where(~full, 0.0), anchor=self._at_mean(point, hessian)
+            )
+            floor = (
+                noise * (point.u[0].numel() / (largest(balance.flow.stiffness) + hessian.typical)) ** 0.5 / 8
+            )
+
+            def goal(force: Tensor, floor: Tensor = floor, active: Tensor = active) -> Tensor:
+                return (1e-3 * force).maximum(floor).where(active, math.inf)
+
+            def reach(change: Tensor, size: Tensor = size) -> Tensor:
+                return change * (0.2 * size / largest(change.abs())).clamp(max=1)
+
+            point = balance.improve(point, balance.hessian(point), goal, reach)[0]
+            before, (residual, hessian) = residual, self.measure(point)
+            idle = (idle + full).where(~(residual < 0.8 * least), 0.0)
+            best, least = point.u.where(residual < least, best), residual.fmin(least)
+            full = ~full & ~(residual < before / 2)
+        return best, wanted & (least <= _STAGNANT)
+
+    def _at_mean(self, point: Point, hessian: Hessian) -> Tensor:
+        return hessian.with_mean(point.u, mean(self._balance.anchor))

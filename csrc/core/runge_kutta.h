@@ -1,0 +1,107 @@
+// Runge-Kutta steps on the modes of a field, where the linear part of an equation is a factor for each mode.
+//
+// Every scheme of that kind, IMEX or exponential, builds each stage as
+//
+//     U = u + Σ weight ⊙ (Σ coefficient · vector),
+//
+// from the vectors so far: earlier stages, and the modes of F' at them. The caller's tables say which.
+#pragma once
+
+#include "core/number.h"
+
+namespace acfast {
+
+struct Term {
+  int weight, vector;
+  double coefficient;
+};
+
+// Terms with the same weight stand together.
+struct Combination {
+  static constexpr int max_terms = 12;
+  int terms = 0;
+  Term term[max_terms];
+
+  template <class T, class Weight, class Vector>
+  ACFAST_INLINE auto sum(Weight weight, Vector vector) const {
+    decltype(vector(0)) total(0);
+    for (int i = 0; i < terms;) {
+      const int shared = term[i].weight;
+      auto group = T(term[i].coefficient) * vector(term[i].vector);
+      while (++i < terms && term[i].weight == shared)
+        group = group + T(term[i].coefficient) * vector(term[i].vector);
+      total = total + weight(shared) * group;
+    }
+    return total;
+  }
+};
+
+// `state` and `slope` number the vectors that take U and the modes of F'(U). A negative one is not wanted.
+struct Stage {
+  int state, slope;
+  Combination change;
+
+  // A stage that is not kept passes through the place of its slope.
+  ACFAST_INLINE int result() const { return state >= 0 ? state : slope; }
+};
+
+struct Program {
+  static constexpr int max_stages = 5;
+  int start = 0, stages = 0;  // `start` is the vector u
+  Stage stage[max_stages];
+  Combination error;  // of the last stage, if it has terms
+};
+
+// The error relative to what is particular to a member: its variation, and the change of its mean, which is
+// mode 0. `error` and `variation` are sums of squares. The share `floor` of the mean allows for round-off.
+ACFAST_INLINE double relative_error(double error, double variation, double old_mean, double mean,
+                                    double floor) {
+  const double change = mean - old_mean, least = floor * mean;
+  return sqrt(error / (variation + change * change + least * least + 1e-300));
+}
+
+// φ₁(z) = (eᶻ - 1) / z, φ₂(z) = (φ₁ - 1) / z and φ₃(z) = (φ₂ - ½) / z, for z ≤ 0. They start from a series
+// near zero, and then z is doubled. No term is negative, so nothing cancels.
+template <class T, class V>
+struct Phi {
+  static constexpr double largest_start = 0.25;
+  V z, first, second, third;
+
+  ACFAST_INLINE explicit Phi(V small) : z(small), third(1) {
+    ACFAST_UNROLL
+    for (int k = sizeof(T) == sizeof(float) ? 9 : 14; k > 3; --k) third = T(1) + (T(1.0 / k) * z) * third;
+    third = T(1.0 / 6) * third, second = T(0.5) + z * third, first = T(1) + z * second;
+  }
+
+  ACFAST_INLINE void double_z() {
+    const V both = T(2) + z * first;  // eᶻ + 1
+    third = T(0.125) * (both * third + (T(0.5) * first + second));
+    second = T(0.25) * (both * second + first);
+    first = T(0.5) * (both * first);
+    z = z + z;
+  }
+};
+
+// The weights of an exponential scheme, for a mode with u_t = -rate (κ k² u + F'), and z = -h rate κ k²:
+// eᶻ - 1 and -h rate φₖ, up to φ₂ at z / 2, and then up to φ₃ at z.
+struct Exponentials {
+  static constexpr int count = 7;
+  int doublings = 1;
+  double shrink = 0.5;
+
+  explicit Exponentials(double largest_z) {
+    while (largest_z * shrink > Phi<double, double>::largest_start) ++doublings, shrink /= 2;
+  }
+
+  // `step` is -h rate, and `stiffness` is κ k².
+  template <class T, class V, class Put>
+  ACFAST_INLINE void evaluate(V step, V stiffness, Put put) const {
+    Phi<T, V> phi(T(shrink) * step * stiffness);
+    for (int i = 1; i < doublings; ++i) phi.double_z();
+    put(0, phi.z * phi.first), put(1, step * phi.first), put(2, step * phi.second);
+    phi.double_z();
+    put(3, phi.z * phi.first), put(4, step * phi.first), put(5, step * phi.second), put(6, step * phi.third);
+  }
+};
+
+}  // namespace acfast

@@ -1,0 +1,204 @@
+// The transform to modes, and Runge-Kutta steps on them.
+#include "cpu/slabs.h"
+
+namespace acfast {
+
+using namespace cpu;
+
+namespace {
+
+// Four registers at a time share the cost of reading a combination's terms.
+template <class T, class Visit>
+ACFAST_INLINE void for_each_wide_pack(Index n, Visit visit) {
+  constexpr int W = width<T>;
+  Index i = 0;
+  for (; i + 4 * W <= n; i += 4 * W) visit(i, Lanes<T, 4 * W>{});
+  for (; i < n; i += W) visit(i, Lanes<T>{int(std::min<Index>(W, n - i))});
+}
+
+struct Squares {
+  double error = 0, variation = 0;
+};
+
+template <class T>
+class RungeKutta {
+  using V = typename Bundle<T>::V;
+
+ public:
+  RungeKutta(const Grid& grid, const Program& program, const Vectors<T>& vectors, const Potential& potential)
+      : points_(grid.points()),
+        scale_(orthonormal<T>(grid)),
+        program_(program),
+        at_(vectors),
+        F_(potential) {}
+
+  // A bundle stays in the cache through all stages.
+  void lines(Bundle<T>& bundle, Index first, Index count) const {
+    const Span all{0, points_};
+    for (int s = 0; s < program_.stages; ++s) {
+      const Stage& stage = program_.stage[s];
+      for (Index m = first; m < first + count; ++m) combine(stage, m, all);
+      if (stage.slope < 0) continue;
+      bundle.load_lines(result(stage, first), points_, count, Space::modes);
+      const V size = bundle.normalise();
+      bundle.transform(Space::points);
+      react(bundle, scale_ * size);
+      const V slope_size = bundle.normalise();
+      bundle.transform(Space::modes);
+      bundle.map([=](V x) ACFAST_LAMBDA { return x * slope_size; });
+      bundle.store_lines(at_.vector(stage.slope, first), points_, count, Space::modes);
+      for (Index m = first; m < first + count; ++m) force(s, m, all);
+    }
+    for (Index m = first; m < first + count && estimates(); ++m) report(m, squares(m, all));
+  }
+
+  // One pass over the slabs ends a stage and starts the next.
+  void member(Slabs<T>& slabs, Index m) const {
+    std::vector<Squares> parts(estimates() ? slabs.count() : 0);
+    for (int s = 0; s <= program_.stages; ++s) {
+      const int ended = s > 0 ? program_.stage[s - 1].slope : -1;
+      const Stage* const next = s < program_.stages ? &program_.stage[s] : nullptr;
+      slabs.for_each([&](int thread, Index number, Span span) {
+        if (ended >= 0) {
+          T* const slope = at_.vector(ended, m) + span.begin;
+          slabs.transform(thread, slope, slope, span.size, Space::modes);
+          force(s - 1, m, span);
+        }
+        if (!next && estimates()) parts[number] = squares(m, span);
+        if (next) combine(*next, m, span);
+        if (next && next->slope >= 0)
+          slabs.transform(thread, result(*next, m) + span.begin, at_.vector(next->slope, m) + span.begin,
+                          span.size, Space::points);
+      });
+      if (next && next->slope >= 0)
+        slabs.across(at_.vector(next->slope, m), Space::modes, Space::modes, [&](Bundle<T>& bundle) {
+          bundle.transform(Space::points);
+          react(bundle, scale_);
+          bundle.transform(Space::modes);
+        });
+    }
+    Squares total;
+    for (const Squares& part : parts) total.error += part.error, total.variation += part.variation;
+    if (estimates()) report(m, total);
+  }
+
+ private:
+  bool estimates() const { return program_.error.terms > 0; }
+  T* result(const Stage& stage, Index m) const { return at_.vector(stage.result(), m); }
+
+  template <class L>
+  ACFAST_INLINE auto sum(const Combination& combination, Index m, Index i, L lanes) const {
+    return combination.sum<T>([&](int w) ACFAST_LAMBDA { return lanes.load(at_.weight(w, m) + i); },
+                              [&](int v) ACFAST_LAMBDA { return lanes.load(at_.vector(v, m) + i); });
+  }
+
+  ACFAST_NOINLINE void combine(const Stage& stage, Index m, Span span) const {
+    const T* const u = at_.vector(program_.start, m) + span.begin;
+    T* const out = result(stage, m) + span.begin;
+    for_each_wide_pack<T>(span.size, [&](Index i, auto lanes) ACFAST_LAMBDA {
+      lanes.store(out + i, lanes.load(u + i) + sum(stage.change, m, span.begin + i, lanes));
+    });
+  }
+
+  ACFAST_NOINLINE void react(Bundle<T>& bundle, V before) const {
+    F_.visit([&](const auto F) {
+      bundle.map([before, G = F.times(scale_)](V x) ACFAST_LAMBDA { return G.plus_slope(V(0), before * x); });
+    });
+  }
+
+  void force(int stage, Index m, Span span) const {
+    if (!at_.forcing.data) return;
+    T* const slope = at_.vector(program_.stage[stage].slope, m) + span.begin;
+    const T* const forcing = at_.forcing(stage, m) + span.begin;
+    for (Index i = 0; i < span.size; ++i) slope[i] += forcing[i];
+  }
+
+  ACFAST_NOINLINE Squares squares(Index m, Span span) const {
+    const T* const state = result(program_.stage[program_.stages - 1], m) + span.begin;
+    Register<double> errors{}, variations{};
+    const auto add = [](Register<double>& total, auto x) ACFAST_LAMBDA {
+      const auto wide = x.template to<double>();
+      Register<double> part{};
+      ACFAST_UNROLL
+      for (int p = 0; p < wide.parts; ++p) part += wide.part[p] * wide.part[p];
+      total += part;
+    };
+    for_each_wide_pack<T>(span.size, [&](Index i, auto lanes) ACFAST_LAMBDA {
+      add(errors, sum(program_.error, m, span.begin + i, lanes));
+      lanes.repeated = span.begin + i == 0;  // leaves out the mean
+      add(variations, lanes.only_new(lanes.load(state + i)));
+    });
+    Squares total;
+    for (int i = 0; i < width<double>; ++i) total.error += errors[i], total.variation += variations[i];
+    return total;
+  }
+
+  void report(Index m, Squares total) const {
+    at_.errors[m] = relative_error(total.error, total.variation, *at_.vector(program_.start, m),
+                                   *result(program_.stage[program_.stages - 1], m), at_.floor);
+  }
+
+  Index points_;
+  T scale_;
+  const Program& program_;
+  Vectors<T> at_;
+  Formula<T> F_;
+};
+
+}  // namespace
+
+template <class T>
+void ModalKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
+  using V = typename Bundle<T>::V;
+  const Grid grid = launch.grid.squeezed();
+  const Space to = inverse ? Space::points : Space::modes;
+  const auto scaled = [to, scale = orthonormal<T>(grid)](Bundle<T>& bundle, V size) {
+    bundle.transform(to);
+    bundle.map([factor = scale * size](V x) ACFAST_LAMBDA { return factor * x; });
+  };
+  prefer_huge_pages(out.data, launch.members * grid.points());
+  if (grid.ndim == 1)
+    return for_each_bundle<T>(launch, grid, [&](Bundle<T>& bundle, Index m, Index count) {
+      bundle.load_lines(u[m], u.stride, count, other(to));
+      scaled(bundle, bundle.normalise());
+      bundle.store_lines(out[m], out.stride, count, to);
+    });
+  for_each_member<T>(launch, grid, [&](Slabs<T>& slabs, Index m) {
+    slabs.for_each([&](int thread, Index, Span span) {
+      slabs.transform(thread, u[m] + span.begin, out[m] + span.begin, span.size, to);
+    });
+    slabs.across(out[m], other(to), to, [&](Bundle<T>& bundle) { scaled(bundle, T(1)); });
+  });
+}
+
+template <class T>
+void ModalKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& vectors,
+                                  const Potential& potential) {
+  const Grid grid = launch.grid.squeezed();
+  const RungeKutta<T> step(grid, program, vectors, potential);
+  if (grid.ndim > 1)
+    return for_each_member<T>(launch, grid, [&](Slabs<T>& s, Index m) { step.member(s, m); });
+  for_each_bundle<T>(launch, grid, [&](Bundle<T>& bundle, Index m, Index n) { step.lines(bundle, m, n); });
+}
+
+template <class T>
+void ModalKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
+                                   Exponentials formula) {
+  constexpr Index piece = 1024;
+  const Index total = launch.members * launch.grid.points();
+  Watch watch(launch);
+  Team team(watch, launch.threads, transform_work * double(total));
+  team.split(divide_up(total, piece), [=](int, Index begin, Index end) {
+    const Index first = begin * piece;
+    for_each_pack<T>(std::min(end * piece, total) - first, [&](Index i, auto lanes) ACFAST_LAMBDA {
+      const Index at = first + i;
+      formula.evaluate<T>(T(-h) * lanes.load(rates(0, 0) + at), lanes.load(rates(1, 0) + at),
+                          [&](int w, auto x) ACFAST_LAMBDA { lanes.store(out(w, 0) + at, x); });
+    });
+  });
+}
+
+template struct ModalKernels<float>;
+template struct ModalKernels<double>;
+
+}  // namespace acfast

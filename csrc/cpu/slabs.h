@@ -1,0 +1,134 @@
+// How a member is transformed along all its axes: the inner ones slab by slab, while a slab is in the cache,
+// and the outermost by bundles of columns.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "cpu/bundle.h"
+#include "cpu/team.h"
+
+namespace acfast::cpu {
+
+// Consecutive points of a member.
+struct Span {
+  Index begin, size;
+};
+
+template <class T>
+using Plans = std::array<std::shared_ptr<const Transform<T>>, 3>;
+
+template <class T>
+Plans<T> plans_for(const Grid& grid) {
+  Plans<T> plans;
+  for (int a = 0; a < grid.ndim; ++a) plans[a] = Transform<T>::along(grid.axis[a]);
+  return plans;
+}
+
+// A transform costs this many times the light work by which a team is sized.
+constexpr double transform_work = 4;
+
+// The factor that makes a transform along all axes orthonormal.
+template <class T>
+T orthonormal(const Grid& grid) {
+  return T(1 / std::sqrt(double(grid.points())));
+}
+
+// In 1D the lanes hold members. Calls `visit(bundle, first member, count)`.
+template <class T, class Visit>
+void for_each_bundle(const Launch& launch, const Grid& grid, Visit visit) {
+  constexpr int lanes = Bundle<T>::lanes;
+  const Plans<T> plans = plans_for<T>(grid);
+  Watch watch(launch);
+  Team team(watch, launch.threads, transform_work * double(launch.members * grid.points()));
+  team.split(divide_up(launch.members, lanes), [&](int, Index begin, Index end) {
+    Bundle<T> bundle(*plans[0], grid.points());
+    for (Index m = begin * lanes; m < end * lanes; m += lanes)
+      visit(bundle, m, std::min<Index>(lanes, launch.members - m));
+  });
+}
+
+// A slab is a bundle of rows in 2D, and a plane in 3D.
+template <class T>
+class Slabs {
+  static constexpr int lanes = Bundle<T>::lanes;
+
+ public:
+  Slabs(const Grid& grid, const Plans<T>& plans, Team& team)
+      : grid_(grid),
+        team_(team),
+        size_(grid.axis[0].size * (grid.ndim == 3 ? grid.axis[1].size : lanes)),
+        bundles_(team.size()) {
+    for (auto& along : bundles_)
+      for (int a = 0; a < grid.ndim; ++a) along[a] = Bundle<T>(*plans[a], grid.axis[a].size);
+  }
+
+  Index count() const { return divide_up(grid_.points(), size_); }
+
+  // Calls `visit(thread, number, span)` for each slab.
+  template <class Visit>
+  void for_each(Visit visit) {
+    team_.split(count(), [&](int thread, Index begin, Index end) {
+      for (Index i = begin; i < end; ++i)
+        visit(thread, i, Span{i * size_, std::min(size_, grid_.points() - i * size_)});
+    });
+  }
+
+  // Transforms a slab of `size` points along the inner axes. `from` may be `to`.
+  ACFAST_NOINLINE void transform(int thread, const T* from, T* to, Index size, Space space) {
+    const Index nx = grid_.axis[0].size;
+    Bundle<T>&along_x = bundles_[thread][0], &along_y = bundles_[thread][1];
+    for (Index i = 0; i < size; i += lanes * nx) {
+      const Index count = std::min<Index>(lanes, (size - i) / nx);
+      along_x.load_lines(from + i, nx, count, other(space));
+      along_x.transform(space);
+      along_x.store_lines(to + i, nx, count, space);
+    }
+    if (grid_.ndim == 3)
+      columns(along_y, to, nx, 0, nx, other(space), space, [=](Bundle<T>& b) { b.transform(space); });
+  }
+
+  // Calls `change(bundle)` on all lines along the outermost axis, which it takes `from` one space `to`
+  // another.
+  template <class Change>
+  void across(T* member, Space from, Space to, Change change) {
+    const Index stride = grid_.points() / grid_.axis[grid_.ndim - 1].size;
+    team_.split(divide_up(stride, lanes), [&](int thread, Index begin, Index end) {
+      columns(bundles_[thread][grid_.ndim - 1], member, stride, begin * lanes, std::min(end * lanes, stride),
+              from, to, change);
+    });
+    team_.progress(grid_.points());
+  }
+
+ private:
+  template <class Change>
+  static void columns(Bundle<T>& bundle, T* data, Index stride, Index begin, Index end, Space from, Space to,
+                      Change change) {
+    for (Index x = begin; x < end; x += lanes) {
+      const int count = int(std::min<Index>(lanes, end - x));
+      bundle.load_columns(data + x, stride, count, from);
+      change(bundle);
+      bundle.store_columns(data + x, stride, count, to);
+    }
+  }
+
+  Grid grid_;
+  Team& team_;
+  Index size_;
+  std::vector<std::array<Bundle<T>, 3>> bundles_;
+};
+
+// In 2D and 3D. Calls `visit(slabs, member)`.
+template <class T, class Visit>
+void for_each_member(const Launch& launch, const Grid& grid, Visit visit) {
+  const Plans<T> plans = plans_for<T>(grid);
+  const double work = transform_work * double(grid.points());
+  Watch watch(launch);
+  Team(watch, launch.threads, work * double(launch.members))
+      .share(launch.members, work, [&](Team& team, Index begin, Index end) {
+        Slabs<T> slabs(grid, plans, team);
+        for (Index m = begin; m < end; ++m) visit(slabs, m);
+      });
+}
+
+}  // namespace acfast::cpu
