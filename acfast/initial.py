@@ -93,6 +93,84 @@ def droplets(
     return _draw(grid, batch, seed, dtype, member)
 
 
+def interface(
+    grid: Grid, batch: Batch = None, seed: int | None = None, *, eps: float, dtype: torch.dtype | None = None
+) -> Tensor:
+    """`tanh((x - c) / w)` along a random axis, with `c` anywhere and `w` from `eps / 2` to `2 eps`.
+
+    On a periodic axis it also jumps at the seam.
+    """
+    eps = _checks.positive("eps", eps)
+
+    def profile(rng: np.random.Generator, x: np.ndarray, side: float) -> np.ndarray:
+        return np.tanh((x - rng.uniform(0, side)) / (eps * rng.uniform(0.5, 2)))
+
+    return _draw(grid, batch, seed, dtype, _along_an_axis(grid, profile))
+
+
+def sinusoid(
+    grid: Grid, batch: Batch = None, seed: int | None = None, *, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A sine about the middle of a random axis, with an amplitude up to 0.5 and one to three waves on the side."""
+
+    def profile(rng: np.random.Generator, x: np.ndarray, side: float) -> np.ndarray:
+        return rng.uniform(0, 0.5) * np.sin(2 * math.pi * rng.uniform(1, 3) * (x / side - 0.5))
+
+    return _draw(grid, batch, seed, dtype, _along_an_axis(grid, profile))
+
+
+def phases(
+    grid: Grid, batch: Batch = None, seed: int | None = None, *, eps: float, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Two or three slabs along a random axis, each +1 or -1 at random, and `4 eps` thick if there is room."""
+    eps = _checks.positive("eps", eps)
+
+    def profile(rng: np.random.Generator, x: np.ndarray, side: float) -> np.ndarray:
+        count = rng.integers(2, 4)
+        least = min(4 * eps, side / count)
+        edges = np.sort(rng.uniform(0, max(side - count * least, 0), count - 1)) + least * np.arange(1, count)
+        return np.where(rng.random(count) < 0.5, -1.0, 1.0)[np.searchsorted(edges, x)]
+
+    return _draw(grid, batch, seed, dtype, _along_an_axis(grid, profile))
+
+
+def blurred(
+    grid: Grid, batch: Batch = None, seed: int | None = None, *, eps: float, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Uniform noise within ±0.8, convolved with a Gaussian of width `2 eps`. Walls mirror the noise."""
+    eps = _checks.positive("eps", eps)
+    gains = []
+    for n, dx, bc in zip(require_grid(grid).shape, grid.spacing, grid.bc, strict=True):
+        period = n if bc == "periodic" else 2 * n
+        distance = dx * np.minimum(np.arange(period), period - np.arange(period))
+        kernel = np.exp(-0.5 * (distance / (2 * eps)) ** 2)
+        gains.append(np.fft.rfft(kernel / kernel.sum()))
+
+    def member(rng: np.random.Generator) -> np.ndarray:
+        u = rng.uniform(-0.8, 0.8, grid.shape)
+        for axis, (n, bc, gain) in enumerate(zip(grid.shape, grid.bc, gains, strict=True)):
+            lines = u.swapaxes(axis, -1)
+            lines = lines if bc == "periodic" else np.concatenate([lines, lines[..., ::-1]], -1)
+            u = np.fft.irfft(np.fft.rfft(lines) * gain, lines.shape[-1])[..., :n].swapaxes(axis, -1)
+        return u.clip(-0.8, 0.8)
+
+    return _draw(grid, batch, seed, dtype, member)
+
+
+def _along_an_axis(
+    grid: Grid, profile: Callable[[np.random.Generator, np.ndarray, float], np.ndarray]
+) -> Callable[[np.random.Generator], np.ndarray]:
+    """Members that vary along one axis, as a `profile` of the distance from its low end and of its length."""
+    sides = _sides(grid)
+    distances = np.ix_(*(grid.points(axis).numpy() - low for axis, (low, _) in enumerate(grid.bounds)))
+
+    def member(rng: np.random.Generator) -> np.ndarray:
+        axis = rng.integers(grid.ndim)
+        return profile(rng, distances[axis], sides[axis])
+
+    return member
+
+
 def _sides(grid: Grid) -> list[float]:
     return [high - low for low, high in require_grid(grid).bounds]
 

@@ -1,7 +1,27 @@
 """Data-parallel training. With no process group, each function here is that of a group of one."""
 
+import contextlib
+import os
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor, distributed
+
+from acfast import _checks
+
+
+@contextlib.contextmanager
+def joined(device: str) -> Iterator[torch.device]:
+    """Join the other processes if `torchrun` started this one, and yield the device that is its own."""
+    if "LOCAL_RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
+        yield _checks.device("device", device)
+        return
+    own = _checks.device("device", f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" else device)
+    distributed.init_process_group(distributed.get_default_backend_for_device(own))
+    try:
+        yield own
+    finally:
+        distributed.destroy_process_group()
 
 
 def _is_group() -> bool:

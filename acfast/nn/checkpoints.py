@@ -1,7 +1,6 @@
 """The state of a training run, kept on disk so that it can resume after a kill."""
 
 import json
-import os
 import pickle
 import time
 from collections.abc import Mapping
@@ -11,8 +10,7 @@ from typing import Any
 import torch
 
 from acfast import _checks
-from acfast.data.files import _whole_or_nothing as whole_or_nothing
-from acfast.data.files import require_writable
+from acfast._output import PathLike, require_writable, whole_or_nothing
 from acfast.nn import _parallel
 
 FORMAT_VERSION = 1
@@ -27,9 +25,7 @@ class Checkpoint:
         every: The least time between two writes, in seconds.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], settings: Mapping[str, Any] | None = None, every: float = 5.0
-    ) -> None:
+    def __init__(self, path: PathLike, settings: Mapping[str, Any] | None = None, every: float = 5.0) -> None:
         self.path, self.every = Path(path), _checks.non_negative("every", every)
         self._settings = json.loads(json.dumps(dict(settings or {})))
         self._written = time.monotonic()

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 import acfast
-from acfast.data.files import _whole_or_nothing as whole_or_nothing
+from acfast._output import PathLike, whole_or_nothing
 from acfast.nn.training import History, seeded
 
 FORMAT_VERSION = 1
@@ -46,9 +45,9 @@ class Model(torch.nn.Module):
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         return cls(**settings)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a file that `acfast.nn.load` reads. An existing file is replaced only if `overwrite`."""
-        with whole_or_nothing(Path(path), overwrite) as partial, h5py.File(partial, "w") as file:
+        with whole_or_nothing(path, overwrite) as partial, h5py.File(partial, "w") as file:
             file.attrs.update(
                 acfast_model_format=FORMAT_VERSION,
                 acfast_version=acfast.__version__,
@@ -62,7 +61,7 @@ class Model(torch.nn.Module):
                     group.create_dataset(name, data=values, fletcher32=np.size(values) > 1)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: PathLike) -> Any:
     """Read a model that `save` or `acfast train` wrote, onto the CPU. Nothing in the file is run."""
     Path(path).open("rb").close()  # for the system's own words on a file that is missing or locked away
     try:

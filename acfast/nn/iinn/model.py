@@ -1,0 +1,233 @@
+"""The trained model: steps of an IMEX scheme around a learned resolvent."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from acfast import _checks, ops
+from acfast.data.description import describe_equation, describe_grid, read_equation, read_grid
+from acfast.equations import CahnHilliard, Equation
+from acfast.grid import Grid
+from acfast.nn.iinn import scope, stepping
+from acfast.nn.iinn.convolutions import MultiScaleNetwork
+from acfast.nn.iinn.filters import Filter, largest_eigenvalue
+from acfast.nn.iinn.fluxes import FluxNetwork
+from acfast.nn.iinn.stepping import Map
+from acfast.nn.models import Model
+from acfast.ops._arguments import as_field, like, result_dtype
+from acfast.ops._operator import is_tracked
+from acfast.ops.modes import multiply_modes
+from acfast.solvers import SolverError
+from acfast.solvers.schemes import ARS222, ARS443, IMEX_EULER
+
+TABLEAUS = {"ars443": ARS443, "ars222": ARS222, "imex-euler": IMEX_EULER}
+
+
+class IINN(Model):
+    """Maps a field `(*batch, *grid.shape)` to the field a time `dt` later. `train` makes one.
+
+    Fields come back as the kind of array, with the dtype and on the device that they came in. Each method
+    takes `grid=` for another grid with the same spacing. Those that step also take the `equation=` and `dt=`
+    that the caller has in mind, and refuse if the model was trained for others.
+
+    Attributes:
+        substeps: The steps of `scheme` in one `dt`.
+        alpha: The resolvent that is learned is `(I - alpha Δ)⁻¹`, or `(I + alpha Δ²)⁻¹` for Cahn-Hilliard.
+    """
+
+    kind = "iinn"
+
+    def __init__(
+        self,
+        equation: Equation,
+        grid: Grid,
+        dt: float,
+        recipe: str,
+        scheme: str,
+        substeps: int = 1,
+        reach: int = 1,
+        hidden: int = 0,
+    ) -> None:
+        super().__init__()
+        self.recipe, self.scheme = recipe, _checks.one_of("scheme", scheme, TABLEAUS)
+        scope.require_supported(equation, grid, recipe)
+        self.equation, self.grid, self.dt = equation, grid, _checks.positive("dt", dt)
+        self.substeps, self.reach = (
+            _checks.integer("substeps", substeps, 1),
+            _checks.integer("reach", reach, 1),
+        )
+        self.hidden, self.power = (
+            _checks.integer("hidden", hidden),
+            2 if isinstance(equation, CahnHilliard) else 1,
+        )
+
+        self._time = float(equation.mobility) * self.dt / self.substeps
+        self.alpha = TABLEAUS[scheme].implicit[-1][-1] * self._time * float(equation.eps) ** 2
+        size = min(1, 2.5 * self.alpha / grid.spacing[0] ** 2)  # 1e-3 in the paper's setting
+        self.network = MultiScaleNetwork(size) if recipe == "paper" else Filter(reach)
+        self.fluxes = FluxNetwork(hidden) if hidden else None
+
+    def settings(self) -> dict[str, Any]:
+        plain = {
+            name: getattr(self, name) for name in ("dt", "recipe", "scheme", "substeps", "reach", "hidden")
+        }
+        return plain | {
+            "equation": describe_equation(self.equation),
+            "grid": describe_grid(self.grid),
+        }
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        equation, grid = read_equation(settings["equation"]), read_grid(settings["grid"])
+        return cls(**settings | {"equation": equation, "grid": grid})
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.equation}, {self.grid}, dt={self.dt:g}, scheme={self.scheme!r}, substeps={self.substeps}"
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(
+        self, u: Any, *, grid: Grid | None = None, equation: Equation | None = None, dt: float | None = None
+    ) -> Any:
+        equation, grid = self._problem(equation, grid, dt)
+        return self._evaluate(lambda v: next(self._states(v, equation, grid)), u, grid)
+
+    def implicit(self, u: Any, *, grid: Grid | None = None) -> Any:
+        """The learned resolvent. The result takes the grid's Dirichlet values."""
+        _, grid = self._problem(None, grid, None)
+        return self._evaluate(lambda v: v + self._change(grid, v)(v), u, grid)
+
+    def explicit(self, u: Any, *, grid: Grid | None = None) -> Any:
+        """The exact explicit part of an IMEX-Euler substep, `u - h M F'(u)` for Allen-Cahn."""
+        equation, grid = self._problem(None, grid, None)
+        return self._evaluate(lambda v: v + self._reaction(equation, grid)(v), u, grid)
+
+    def rollout(
+        self,
+        u0: Any,
+        steps: int,
+        *,
+        every: int = 1,
+        grid: Grid | None = None,
+        equation: Equation | None = None,
+        dt: float | None = None,
+        progress: Callable[[float], object] | None = None,
+    ) -> Any:
+        """`u0` and the next `steps` fields, of shape `(*batch, steps + 1, *grid.shape)`.
+
+        With `every`, it keeps only the multiples of that step, and the last. Gradients are recorded only if `u0`
+        needs them. `progress` is called with the time reached.
+
+        Raises:
+            SolverError: If the field stops being finite.
+        """
+        equation, grid = self._problem(equation, grid, dt)
+        steps, every = _checks.integer("steps", steps), _checks.integer("every", every, least=1)
+        start, dtype = self._state(u0, grid, "u0")
+        if not (start.detach().abs() <= min(equation.potential.limit, torch.finfo(dtype).max)).all():
+            raise ValueError("u0 must be finite, and lie where the potential is defined")
+        axis, count = start.ndim - grid.ndim, -(-steps // every) + 1
+        size = count * start.numel() * dtype.itemsize * start.is_cpu
+        _checks.fits_in_memory(f"{count} frames", size, "keep fewer with every")
+
+        def kept() -> Iterator[Tensor]:
+            yield start
+            for done, u in zip(range(1, steps + 1), self._states(start, equation, grid), strict=False):
+                if (done % 64 == 0 or done == steps) and not u.to(dtype).isfinite().all():
+                    raise SolverError(
+                        f"the rollout stopped being finite by step {done}; u0 may lie far outside the wells "
+                        "of the potential, and a model trained with more substeps would be more stable"
+                    )
+                if progress:
+                    progress(done * self.dt)
+                if done % every == 0 or done == steps:
+                    yield u
+
+        if is_tracked(start):
+            return torch.stack(list(kept()), axis).to(dtype)
+        frames = start.new_empty(*start.shape[:axis], count, *grid.shape, dtype=dtype)
+        with torch.no_grad():
+            for i, u in enumerate(kept()):
+                frames.select(axis, i).copy_(u)
+        return like(u0, frames)
+
+    def _problem(
+        self, equation: Equation | None, grid: Grid | None, dt: float | None
+    ) -> tuple[Equation, Grid]:
+        if equation is None and grid is None and dt is None:
+            return self.equation, self.grid
+        equation, grid = equation or self.equation, grid or self.grid
+        scope.require_supported(equation, grid, self.recipe)
+        asked = scope.traits(equation, grid, self.dt if dt is None else dt)
+        scope.require_same(scope.traits(self.equation, self.grid, self.dt), asked)
+        return equation, grid
+
+    def _state(self, u: Any, grid: Grid, name: str = "u") -> tuple[Tensor, torch.dtype]:
+        """`u` in at least the precision of the weights, and the dtype to give back."""
+        try:
+            field = as_field(u, grid, name)
+        except ValueError as error:
+            raise ValueError(f"{error}; for another size of grid with the same spacing, pass grid=") from None
+        if field.device != self.device:
+            raise ValueError(
+                f"{name} is on {field.device} and the model on {self.device}; move one with .to()"
+            )
+        precision = torch.promote_types(field.dtype, next(self.network.parameters()).dtype)
+        return field.to(precision), result_dtype(u, field)
+
+    def _evaluate(self, function: Map, u: Any, grid: Grid) -> Any:
+        state, dtype = self._state(u, grid)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and isinstance(u, Tensor)):
+            return like(u, function(state).to(dtype))
+
+    def _states(self, u: Tensor, equation: Equation, grid: Grid) -> Iterator[Tensor]:
+        """The fields that follow `u`, without end."""
+        tableau, network = TABLEAUS[self.scheme], self.network
+        if isinstance(network, Filter) and not self.fluxes and stepping.is_diagonal(equation, grid):
+            gains = network.gains(grid).to(u.dtype)
+            if u.numel() and not is_tracked(gains):
+                return stepping.on_modes(
+                    u, tableau, equation, grid, gains, self.dt / self.substeps, self.substeps
+                )
+        return stepping.on_points(
+            u, tableau, self._reaction(equation, grid), self._change(grid, u), self.substeps
+        )
+
+    def _reaction(self, equation: Equation, grid: Grid) -> Map:
+        """What the explicit term adds to a field in a substep."""
+        g = stepping.response(equation, grid)
+        return lambda u: -self._time * g(ops.chemical_potential(u, grid, 0.0, equation.potential))
+
+    def _change(self, grid: Grid, field: Tensor) -> Map:
+        """What the resolvent adds to a field."""
+        if isinstance(self.network, MultiScaleNetwork):
+            return self.network
+        if stepping.is_diagonal(self.equation, grid):
+            linear = functools.partial(
+                multiply_modes, factor=self.network.gains(grid).to(field.dtype), grid=grid
+            )
+        else:
+            operator, largest = (
+                stepping.stiff_part(self.equation, grid),
+                largest_eigenvalue(grid) ** self.power,
+            )
+            linear = functools.partial(self.network, operator=operator, largest=largest)
+        if not (self.fluxes or grid.has_fixed_walls):
+            return linear
+        g, from_walls = (
+            stepping.response(self.equation, grid),
+            ops.laplacian(field.new_zeros(grid.shape), grid),
+        )
+
+        def change(u: Tensor) -> Tensor:
+            push = self.alpha * g(from_walls + self.fluxes(u, grid) if self.fluxes else from_walls)
+            return push + linear(u + push)
+
+        return change

@@ -1,0 +1,55 @@
+"""Algorithm 1 of the paper: pairs of fields, one IMEX-Euler step apart, from random times of random runs."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acfast import _checks, initial, ops
+from acfast.equations import AllenCahn
+from acfast.grid import Grid
+
+_LEG = 4096  # steps between two looks at which members have stopped changing
+
+
+def training_pairs(
+    equation: AllenCahn, grid: Grid, dt: float, count: int = 5000, *, horizon: float = 10.0, seed: int = 0
+) -> tuple[Tensor, Tensor]:
+    """The fields before and after a step, in float64, each of shape `(count, *grid.shape)`.
+
+    Each pair starts from one of `initial.interface`, `sinusoid`, `phases` and `blurred`, and stands at a
+    time uniform up to `horizon`. A member that has stopped changing is not stepped further.
+    """
+    count, dt = _checks.integer("count", count, least=1), _checks.positive("dt", dt)
+    rng = np.random.default_rng(_checks.integer("seed", seed))
+    eps = _checks.positive("eps", equation.eps)
+
+    def advance(u: Tensor, steps: int) -> Tensor:
+        return ops.imex_step(u, grid, eps, dt * equation.mobility, steps, equation.potential)
+
+    u = _initial_fields(grid, eps, count, rng)
+    times = rng.uniform(0, _checks.non_negative("horizon", horizon), count)
+    steps = torch.from_numpy(np.ceil(times / dt)).long()
+    while (far := steps >= _LEG).any():
+        before = u[far]
+        u[far] = after = advance(before, _LEG)
+        moving = (after - before).flatten(1).abs().amax(1) > 1e-12
+        steps[far] = (steps[far] - _LEG) * moving
+    # The kernel steps a whole batch alike, so the rest goes by binary digits.
+    for digit in (2**k for k in range(_LEG.bit_length() - 1)):
+        chosen = (steps & digit) > 0
+        u[chosen] = advance(u[chosen], digit)
+    if not (after := advance(u, 1)).isfinite().all():
+        raise ValueError(f"IMEX-Euler is unstable at dt = {dt:g}, so there are no pairs to learn from")
+    return u, after
+
+
+def _initial_fields(grid: Grid, eps: float, count: int, rng: np.random.Generator) -> Tensor:
+    families = [
+        lambda n, seed: initial.interface(grid, n, seed, eps=eps, dtype=torch.float64),
+        lambda n, seed: initial.sinusoid(grid, n, seed, dtype=torch.float64),
+        lambda n, seed: initial.phases(grid, n, seed, eps=eps, dtype=torch.float64),
+        lambda n, seed: initial.blurred(grid, n, seed, eps=eps, dtype=torch.float64),
+    ]
+    counts = rng.multinomial(count, [0.25] * 4)
+    fields = torch.cat([draw(n, rng.integers(2**32)) for draw, n in zip(families, counts, strict=True)])
+    return fields[torch.from_numpy(rng.permutation(count))]

@@ -1,0 +1,89 @@
+"""The solver's IMEX schemes, with a learned resolvent in the place of the exact one."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from acfast import ops
+from acfast.equations import CahnHilliard, Equation
+from acfast.grid import Grid
+from acfast.nn.iinn.scope import is_conserved
+from acfast.solvers.flow import Flow
+from acfast.solvers.modal import ModalStepper
+from acfast.solvers.schemes import ImexTableau
+
+Map = Callable[[Tensor], Tensor]
+
+
+def response(equation: Equation, grid: Grid) -> Map:
+    """The `g` of `u_t = -M g μ`. Where it conserves mass, it lets nothing through a wall."""
+    if isinstance(equation, CahnHilliard):
+        closed = grid.with_walls("neumann")
+        return lambda mu: -ops.laplacian(mu, closed)
+    if is_conserved(equation):
+        return lambda mu: mu - mu.mean(tuple(range(-grid.ndim, 0)), keepdim=True)
+    return lambda mu: mu
+
+
+def stiff_part(equation: Equation, grid: Grid) -> Map:
+    """`A = -g Δ`, with zero on any Dirichlet walls. The resolvent is `(I + αA)⁻¹`."""
+    g, linear = response(equation, grid), grid.with_walls("dirichlet")
+    return lambda u: -g(ops.laplacian(u, linear))
+
+
+def is_diagonal(equation: Equation, grid: Grid) -> bool:
+    """Whether `A` is a function of `Δ`."""
+    return not (is_conserved(equation) and grid.has_fixed_walls)
+
+
+def on_points(u: Tensor, tableau: ImexTableau, explicit: Map, change: Map, substeps: int) -> Iterator[Tensor]:
+    """Yield the field after every `substeps` steps. `explicit` is `h N`, and `change` what the resolvent adds.
+
+    That change is `γ h L U` for the stage `U` that it makes, so later stages need no `L` of their own.
+    """
+    diagonal = tableau.implicit[-1][-1]
+    rows = [
+        [weight for j in range(i) for weight in (a[j] / diagonal, b[j])][1:]
+        for i, (a, b) in enumerate(zip(tableau.implicit, tableau.explicit, strict=True))
+    ]
+    while True:
+        for _ in range(substeps):
+            start, terms = u, []
+            for row in rows[1:]:
+                terms.append(explicit(u))
+                known = start
+                for weight, term in zip(row, terms, strict=True):
+                    known = known.add(term, alpha=weight)
+                terms.append(change(known))
+                u = known + terms[-1]
+        yield u
+
+
+def on_modes(
+    u: Tensor, tableau: ImexTableau, equation: Equation, grid: Grid, gains: Tensor, h: float, substeps: int
+) -> Iterator[Tensor]:
+    """The same in the solver's fused kernel, for a resolvent that adds `gains` times each mode."""
+
+    members = u.reshape(-1, *grid.shape)
+    flow = Flow(
+        equation, grid, (len(members),), float(equation.eps), float(equation.mobility), u.new_zeros(())
+    )
+    stepper = _LearnedStepper(flow, tableau, members, 0.0, None, 0.0)
+    stepper.learned = torch.stack(
+        [gains[None] / tableau.implicit[-1][-1], -h * flow.rate * (1 + gains[None])]
+    )
+    while True:
+        for _ in range(substeps):
+            stepper.attempt(0.0, h)
+            stepper.accept()
+        yield stepper.field().view(u.shape)
+
+
+class _LearnedStepper(ModalStepper):
+    """The scheme meets the resolvent `R` only in two weights of each mode, `(R - 1) / γ` and `-h M g R`."""
+
+    learned: Tensor
+
+    def _weigh(self, h: float) -> Tensor:
+        return self.learned
