@@ -113,9 +113,9 @@ def _animate(figure: Figure, run: Solution, frames: list[int], path: Path) -> No
     *panels, curve = _panels(figure, len(samples[0]) + 1)
     if grid.ndim == 1:
         (line,) = panels[0].plot(grid.points(0), samples[0][0])
-        low, high = scale.inverse([-0.05, 1.05])
+        low, high = (float(scale.inverse(share)) for share in (-0.05, 1.05))
         panels[0].set(xlabel="x", ylabel="u", xlim=grid.bounds[0], ylim=(low, high))
-        show = [line.set_ydata]
+        show: list[Any] = [line.set_ydata]
     else:
         images = _draw_cuts(panels, grid, samples[0], scale, labelled=True)
         _draw_scale(images[0], panels)

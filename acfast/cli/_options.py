@@ -1,31 +1,108 @@
 """The flags that several subcommands share, and the objects that they describe."""
 
 import argparse
+import dataclasses
+import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import acfast as ac
+
+if TYPE_CHECKING:
+    from acfast.equations import Equation
+    from acfast.potentials import BulkEnergy
+
+FAMILIES = "noise, smooth, droplets, interface, sinusoid, phases or blurred"
+
+_POTENTIALS = (
+    "double-well[:LOW:HIGH[:HEIGHT]], polynomial:C0:C1:..., flory-huggins:THETA:THETA_C or a formula in u"
+)
 
 
 def add_grid(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("grid").add_argument
-    add("--shape", type=int, nargs="+", metavar="N", help="points on each of 1 to 3 axes")
-    add("--bounds", type=float, nargs="+", metavar="X", help="low and high, once or for each axis")
-    add("--bc", nargs="+", help="periodic (default), neumann, dirichlet or dirichlet:LOW:HIGH")
+    add(
+        "--shape",
+        type=int,
+        nargs="+",
+        metavar="N",
+        help="points on each of 1 to 3 axes (default: enough for eps)",
+    )
+    add(
+        "--ndim",
+        type=int,
+        choices=[1, 2, 3],
+        help="the number of axes, if nothing else tells it (default: 2)",
+    )
+    add(
+        "--bounds",
+        type=float,
+        nargs="+",
+        metavar="X",
+        help="low and high, once or for each axis (default: 0 1)",
+    )
+    add("--spacing", type=float, nargs="+", metavar="DX", help="instead of bounds, once or for each axis")
+    add(
+        "--bc",
+        nargs="+",
+        help="periodic (default), neumann, dirichlet or dirichlet:LOW:HIGH, once or for each axis",
+    )
+    add("--spectral", action=argparse.BooleanOptionalAction, help="exact derivatives instead of differences")
 
 
-def add_equation(parser: argparse.ArgumentParser, *, eps_range: bool = False) -> None:
+def add_equation(
+    parser: argparse.ArgumentParser, *, eps_range: bool = False, per_member: bool = False
+) -> None:
     add = parser.add_argument_group("equation").add_argument
-    add("--eps", type=float, required=True, help="the width of an interface")
-    add("--mobility", type=float, default=1.0, help="(default: 1)")
+    each = ", or one for each member" if per_member else ""
+    add("--equation", choices=["allen-cahn", "cahn-hilliard"], help="(default: allen-cahn)")
+    width = f"the width of an interface{', or LOW HIGH to draw it from' if eps_range else each}"
+    add("--eps", type=float, nargs="+" if eps_range or per_member else None, help=width)
+    add("--mobility", type=float, nargs="+" if per_member else None, metavar="M", help=f"(default: 1){each}")
+    add("--potential", metavar="F", help=f"{_POTENTIALS} (default: double-well)")
+    add("--source", metavar="FORMULA", help="added to u_t, in t, x, y and z")
+    add("--conserve", action=argparse.BooleanOptionalAction, help="keep the mean of u in Allen-Cahn")
 
 
 def add_initial(parser: argparse.ArgumentParser, default: str | None = "noise") -> None:
     add = parser.add_argument_group("initial field").add_argument
-    add("--initial", default=default, help=f"(default: {default})")
+    add(
+        "--initial",
+        default=default,
+        help=f"{FAMILIES}, with options as in noise:mean=0.2,amplitude=0.05; a formula in x, y, z and eps; "
+        f"or a file: .npy, .npz, .mat, .png, .tif, .jpg or a saved run{f' (default: {default})' if default else ''}",
+    )
+    add("--variable", metavar="NAME", help="which array of a .mat or .npz")
+    add(
+        "--values",
+        choices=["keep", "stretch"],
+        help="use a file's values as they are, or from phase to phase",
+    )
+    add("--threshold", type=float, metavar="LEVEL", help="or split them into the two phases at this level")
     add("--batch", type=int, help="the number of trajectories (default: one, with no batch axis)")
+    add_draws(add)
+
+
+def add_draws(add: Any) -> None:
     add("--seed", type=int, default=0, help="(default: 0)")
     add("--dtype", choices=["float32", "float64"], default="float32", help="(default: float32)")
+
+
+def add_stepping(parser: argparse.ArgumentParser, *, required: bool) -> Any:
+    """Returns the group's `add_argument`."""
+    add = parser.add_argument_group("time").add_argument
+    add("--t-end", type=float, required=required, metavar="T", help="the time to stop at")
+    add(
+        "--save-every",
+        type=float,
+        metavar="T",
+        help="the time between frames (default: the first and last only)",
+    )
+    add("--dt", type=float, help="a fixed step (default: steps adapt to rtol)")
+    add("--rtol", type=float, help="the tolerance of adaptive steps")
+    add("--scheme", help="auto (default), imex-euler, ars222, ars443, etdrk4, sdirk3 or stabilised")
+    add("--device", default="cpu", help="cpu (default), cuda, cuda:1 and so on")
+    return add
 
 
 def add_output(
@@ -36,44 +113,128 @@ def add_output(
     add("--overwrite", action="store_true", help="replace it if it exists")
 
 
-def equation(options: argparse.Namespace) -> "ac.AllenCahn":
-    return ac.AllenCahn(options.eps, options.mobility)
+def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Those of the flags `names` that have a value."""
+    return {name: value for name in names if (value := getattr(options, name, None)) is not None}
 
 
-def grid(options: argparse.Namespace, equation: "ac.AllenCahn") -> "ac.Grid":
-    bc = _once_or_each(list(map(_boundary, options.bc or ["periodic"])))
-    return ac.Grid(options.shape, _bounds(options.bounds), bc)
+def equation(options: argparse.Namespace, base: "Equation | None" = None) -> "Equation":
+    """The equation of the flags. What they leave open is as in `base`."""
+    from acfast.data.description import EQUATIONS, PARAMETERS
+
+    settings = {name: _once_or_each(value) for name, value in given(options, *PARAMETERS).items()}
+    settings |= given(options, "conserve")
+    if options.potential is not None:
+        settings["potential"] = _potential(options.potential)
+    if options.source is not None:
+        fixed = {"eps": settings["eps"]} if isinstance(settings.get("eps"), float) else {}
+        constants = fixed if "eps" in options.source else {}
+        settings["source"] = ac.data.Formula(options.source, ("t", "x", "y", "z"), constants)
+    kind = EQUATIONS[options.equation] if options.equation else type(base) if base else ac.AllenCahn
+    offered = [field.name for field in dataclasses.fields(kind)]
+    if unknown := [name for name in settings if name not in offered]:
+        raise ValueError(f"--{unknown[0]} is only for allen-cahn")
+    if base is None and "eps" not in settings:
+        raise ValueError("--eps is required")
+    return kind(**{name: getattr(base, name) for name in offered if hasattr(base, name)} | settings)
 
 
-def problem(options: argparse.Namespace) -> "tuple[ac.AllenCahn, ac.Grid, Any]":
+def grid(
+    options: argparse.Namespace,
+    equation: "Equation",
+    base: "ac.Grid | None" = None,
+    shape: tuple[int, ...] | None = None,
+) -> "ac.Grid":
+    """The grid of the flags. What they leave open is as in `base`, and with no shape at all it resolves `eps`."""
+    from acfast.solvers import resolving_shape
+
+    numbers = options.bounds or []
+    bounds = _once_or_each([numbers[i : i + 2] for i in range(0, len(numbers), 2)]) or None
+    spacing = _once_or_each(options.spacing)
+    bc = _once_or_each(list(map(_boundary, options.bc))) if options.bc else base.bc if base else "periodic"
+    spectral = bool(base and base.spectral) if options.spectral is None else options.spectral
+    shape = shape or options.shape or (base.shape if base else None)
+    if base and bounds is None and spacing is None:
+        rounded = ac.Grid(base.shape, base.bounds).spacing != base.spacing
+        bounds, spacing = (None, base.spacing) if rounded else (base.bounds, None)
+    if not shape:
+        if spacing is not None:
+            raise ValueError("--spacing needs --shape")
+        box = ac.Grid([1] * (ndim(options) or _axes_in_formulas(options)), bounds, bc)
+        shape = resolving_shape(equation, [high - low for low, high in box.bounds])
+    if options.ndim and len(shape) != options.ndim:
+        shape = tuple(shape) * options.ndim
+        if len(shape) != options.ndim:
+            raise ValueError(f"--shape must have one number, or the {options.ndim} of --ndim")
+    return ac.Grid(shape, bounds, bc, spacing=spacing, spectral=spectral)
+
+
+def ndim(options: argparse.Namespace) -> int | None:
+    """The number of axes, if a flag tells it."""
+    listed = max(len(options.bounds or []) // 2, len(options.spacing or []), len(options.bc or []))
+    return options.ndim or len(options.shape or []) or (listed if listed > 1 else None)
+
+
+def problem(options: argparse.Namespace) -> "tuple[Equation, ac.Grid, Any]":
     """The equation, the grid and the initial field, which is None if there is no `--initial`."""
-    import torch
+    from acfast.cli import _initial
 
-    what = equation(options)
-    where = grid(options, what)
-    if options.initial is None:
-        return what, where, None
-    shaping = {"eps": options.eps} if options.initial == "droplets" else {}
-    family = getattr(ac.initial, options.initial)
-    return (
-        what,
-        where,
-        family(where, options.batch, options.seed, dtype=getattr(torch, options.dtype), **shaping),
-    )
+    return _initial.problem(options)
 
 
-def _once_or_each(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values
+def initial(options: argparse.Namespace, equation: "Equation", grid: "ac.Grid") -> Any:
+    """The initial field, on a grid that is already settled."""
+    from acfast.cli import _initial
+
+    return _initial.field(options, equation, grid)
 
 
-def _bounds(numbers: list[float] | None) -> Any:
-    return numbers and _once_or_each([numbers[i : i + 2] for i in range(0, len(numbers), 2)])
+def amended(options: argparse.Namespace, old: "Equation", where: "ac.Grid") -> "tuple[Equation, ac.Grid]":
+    """The equation and grid of a file, with the flags that were given applied. A new shape keeps the spacing."""
+    if options.shape and tuple(options.shape) != where.shape:
+        where = ac.Grid(options.shape, bc=where.bc, spacing=where.spacing, spectral=where.spectral)
+    new = equation(options, old)
+    return new, grid(options, new, where)
+
+
+def _axes_in_formulas(options: argparse.Namespace) -> int:
+    initial = getattr(options, "initial", None)
+    names = re.findall(r"\b[xyz]\b", f"{initial} {options.source}")
+    least = 1 if re.search(r"\b[xyz]\b", f"{initial}") else 2
+    return max([least, *("xyz".index(name) + 1 for name in names)])
+
+
+def _once_or_each(values: Any) -> Any:
+    return values[0] if isinstance(values, list) and len(values) == 1 else values
+
+
+def _numbers(flag: str, text: str, form: str) -> list[float]:
+    try:
+        return [float(x) for x in text.split(":")[1:]]
+    except ValueError:
+        raise ValueError(f"{flag} must be {form}, not {text!r}") from None
 
 
 def _boundary(text: str) -> "str | ac.Dirichlet":
-    name, *values = text.split(":")
-    if not values:
-        return name
-    if name != "dirichlet" or len(values) != 2:
-        raise ValueError(f"--bc takes wall values as dirichlet:LOW:HIGH, not {text!r}")
-    return ac.Dirichlet(*map(float, values))
+    form = "periodic, neumann, dirichlet or dirichlet:LOW:HIGH"
+    match text.partition(":")[0], _numbers("--bc", text, form):
+        case name, []:
+            return name
+        case "dirichlet", [low, high]:
+            return ac.Dirichlet(low, high)
+    raise ValueError(f"--bc must be {form}, not {text!r}")
+
+
+def _potential(text: str) -> "BulkEnergy":
+    match text.partition(":")[0], _numbers("--potential", text, _POTENTIALS):
+        case "double-well", []:
+            return ac.DoubleWell()
+        case "double-well", [low, high, *height] if len(height) < 2:
+            return ac.DoubleWell((low, high), *height)
+        case "polynomial", [_, *_] as coefficients:
+            return ac.Polynomial(coefficients)
+        case "flory-huggins", [theta, theta_c]:
+            return ac.FloryHuggins(theta, theta_c)
+        case formula, [] if re.search(r"\bu\b", formula):
+            return ac.Potential(ac.data.Formula(formula, ("u",)))
+    raise ValueError(f"--potential must be {_POTENTIALS}, not {text!r}")

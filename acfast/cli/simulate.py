@@ -1,96 +1,114 @@
-"""Run a batch of Allen-Cahn trajectories, and save them as HDF5.
+"""Solve an equation, and stream the frames to an HDF5 file.
+
+Ctrl-C leaves the frames so far in the file, and --resume goes on from them.
 
 examples:
-  acfast simulate --shape 256 --batch 1024 --eps 0.01 --dt 0.01 --t-end 10 --save-every 1 --out lines.h5
-  acfast simulate --shape 256 256 --bc neumann --eps 0.01 --dt 0.1 --t-end 100 --save-every 1 --out run.h5
-  acfast simulate --shape 128 64 --bounds 0 2 0 1 --bc periodic dirichlet:-1:1 --eps 0.02 --dt 0.1 \\
-      --t-end 20 --initial droplets --out channel.h5
+  acfast simulate --shape 256 256 --eps 0.01 --bc neumann --t-end 100 --save-every 1 --out run.h5
+  acfast simulate --resume run.h5 --t-end 200
+  acfast simulate --eps 0.02 --initial "tanh((0.3 - hypot(x - 0.5, y - 0.5)) / eps)" --t-end 50 --out disc.h5
+  acfast simulate --equation cahn-hilliard --eps 0.005 --initial alloy.tif --t-end 0.1 --out alloy.h5
+  acfast simulate --shape 128 64 --bounds 0 2 0 1 --bc periodic dirichlet:-1:1 --eps 0.02 --t-end 20 \\
+      --initial droplets:count=8 --batch 16 --out channel.h5
 """
 
 import argparse
+import shlex
 import time
 from pathlib import Path
-from typing import Any
 
 import acfast as ac
+from acfast.cli import _options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--shape", type=int, nargs="+", required=True, metavar="N", help="points on each of 1 to 3 axes")
+    _options.add_grid(parser)
+    _options.add_equation(parser, per_member=True)
+    _options.add_initial(parser)
+    add = _options.add_stepping(parser, required=False)
+    add("--t-start", type=float, metavar="T", help="the time of the initial field (default: 0)")
     add(
-        "--bounds",
-        type=float,
-        nargs="+",
-        metavar="X",
-        help="low and high, once or for each axis (default: 0 1)",
+        "--resume",
+        type=Path,
+        nargs="?",
+        const=True,
+        metavar="FILE",
+        help="continue this run (default: --out)",
     )
-    add(
-        "--bc",
-        nargs="+",
-        default=["periodic"],
-        help="periodic (default), neumann, dirichlet or dirichlet:LOW:HIGH, once or for each axis",
-    )
-    add("--eps", type=float, required=True, help="the width of an interface")
-    add("--mobility", type=float, default=1.0, help="(default: 1)")
-    add("--initial", choices=["noise", "smooth", "droplets"], default="noise", help="(default: noise)")
-    add("--batch", type=int, help="the number of trajectories (default: one, with no batch axis)")
-    add("--seed", type=int, default=0, help="for the initial fields (default: 0)")
-    add("--t-end", type=float, required=True, help="the time to stop at")
-    add("--dt", type=float, required=True, help="the time step")
-    add("--scheme", default="imex-euler", help="(default: imex-euler)")
-    add("--save-every", type=float, help="the time between frames (default: only the first and the last)")
-    add("--dtype", choices=["float32", "float64"], default="float32", help="(default: float32)")
-    add("--device", default="cpu", help="cpu (default), cuda, cuda:1 and so on")
-    add("--out", type=Path, required=True, help="the HDF5 file to write")
-    add("--overwrite", action="store_true", help="replace that file if it exists")
+    _options.add_output(parser, required=False)
+    parser.set_defaults(initial=None, seed=None, dtype=None)  # so that --resume can tell what was given
 
 
 def run(options: argparse.Namespace) -> None:
-    import torch
-    from tqdm import tqdm
+    from acfast.data.reading import StoredRun
 
-    from acfast._output import require_writable
-
-    require_writable(options.out, options.overwrite)
-    grid = ac.Grid(options.shape, _bounds(options.bounds), _once_or_each(list(map(_boundary, options.bc))))
-    equation = ac.AllenCahn(options.eps, options.mobility)
-    shaping = {"eps": options.eps} if options.initial == "droplets" else {}
-    family = getattr(ac.initial, options.initial)
-    u0 = family(grid, options.batch, options.seed, dtype=getattr(torch, options.dtype), **shaping)
-
+    source = options.out if options.resume is True else options.resume
+    if (out := options.out or source) is None:
+        raise ValueError("--out is required")
     started = time.perf_counter()
-    layout = "{percentage:3.0f}%|{bar}| t = {n:.4g} [{elapsed}<{remaining}]"
-    with tqdm(total=options.t_end, bar_format=layout, disable=None, leave=False) as bar:
-        solution = ac.simulate(
-            equation,
-            grid,
-            u0,
-            options.t_end,
-            dt=options.dt,
-            scheme=options.scheme,
-            save_every=options.save_every,
-            device=options.device,
-            progress=lambda t: bar.update(t - bar.n),
+    try:
+        if source:
+            _resume(options, source)
+        else:
+            _start(options)
+    except KeyboardInterrupt as interrupt:
+        if hasattr(interrupt, "__notes__"):  # which tell what the file holds
+            interrupt.add_note(f"continue with: acfast simulate --resume {shlex.quote(str(out))}")
+        raise
+    stored = StoredRun(out)
+    shape = (*stored.batch, len(stored.t), *stored.grid.shape)
+    print(f"{out}: u of shape {shape} up to t = {stored.t[-1]:g}, in {time.perf_counter() - started:.2f} s")
+
+
+def _start(options: argparse.Namespace) -> None:
+    from acfast._output import require_writable
+    from acfast._progress import time_bar
+
+    if options.t_end is None:
+        raise ValueError("--t-end is required")
+    require_writable(options.out, options.overwrite)
+    options.initial = "noise" if options.initial is None else options.initial
+    equation, grid, u0 = _options.problem(options)
+    settings = _options.given(options, "t_start", "save_every", "dt", "rtol", "scheme", "device", "overwrite")
+    settings |= {"seed": options.seed or 0, "initial": options.initial}
+    with time_bar(options.t_start or 0, options.t_end) as progress:
+        ac.data.record(options.out, equation, grid, u0, options.t_end, progress=progress, **settings)
+
+
+def _resume(options: argparse.Namespace, path: Path) -> None:
+    import math
+
+    from acfast._progress import time_bar
+    from acfast.data.reading import StoredRun
+
+    stored = StoredRun(path)
+    if unlike := _contradictions(options, stored.solution(frames=slice(1))):
+        raise ValueError(
+            f"{path} was run with other settings ({unlike}); to change them, give it as --initial"
         )
-    where = ac.backend.current() if solution.u.is_cpu else solution.u.device
-    seconds = time.perf_counter() - started
-    solution.save(options.out, overwrite=options.overwrite)
-    print(f"{options.out}: u of shape {tuple(solution.u.shape)}, solved in {seconds:.2g} s ({where})")
+    now = max(stored.t, default=0)
+    with time_bar(now, options.t_end or stored.description.get("t_end") or math.inf) as progress:
+        settings = _options.given(options, "t_end", "save_every", "out", "overwrite", "device")
+        ac.data.resume(path, progress=progress, **settings)
 
 
-def _once_or_each(values: list[Any]) -> Any:
-    return values[0] if len(values) == 1 else values
+def _contradictions(options: argparse.Namespace, saved: "ac.Solution") -> str:
+    """Where the flags differ from the run. It is fine to repeat them, and to leave them out."""
+    import dataclasses
 
+    from acfast.data.description import differences
+    from acfast.data.layout import as_array, describe
 
-def _bounds(numbers: list[float] | None) -> Any:
-    return numbers and _once_or_each([numbers[i : i + 2] for i in range(0, len(numbers), 2)])
+    def settings(run: ac.Solution) -> dict[str, object]:
+        values = {name: as_array(getattr(run.equation, name)).tolist() for name in ("eps", "mobility")}
+        return describe(run) | values
 
-
-def _boundary(text: str) -> "str | ac.Dirichlet":
-    name, *values = text.split(":")
-    if not values:
-        return name
-    if name != "dirichlet" or len(values) != 2:
-        raise ValueError(f"--bc takes wall values as dirichlet:LOW:HIGH, not {text!r}")
-    return ac.Dirichlet(*map(float, values))
+    equation = _options.equation(options, saved.equation)
+    asked = dataclasses.replace(saved, equation=equation, grid=_options.grid(options, equation, saved.grid))
+    old = settings(saved) | {"dtype": as_array(saved.u).dtype.name, "t_start": float(saved.t.sum())}
+    old["batch"] = saved.batch[0] if len(saved.batch) == 1 else saved.batch
+    new = (
+        old
+        | settings(asked)
+        | _options.given(options, "dt", "rtol", "seed", "initial", "dtype", "batch", "t_start")
+    )
+    return differences(old, new if options.scheme in (None, "auto") else new | {"scheme": options.scheme})

@@ -22,10 +22,10 @@ def phases(potential: BulkEnergy) -> tuple[float, float]:
     if isinstance(potential, DoubleWell):
         return potential.wells
     try:
-        minima = [u for u in potential.crossings(1) if potential.derivative(u, 2) > 0]
+        minima = potential.minima()
     except ValueError:  # a loaded run lacks its Python function
         minima = []
-    return (min(minima), max(minima)) if len(minima) > 1 else (-1.0, 1.0)
+    return (minima[0], minima[-1]) if len(minima) > 1 else (-1.0, 1.0)
 
 
 class Family:
@@ -43,13 +43,12 @@ class Family:
                 raise ValueError(
                     f"the family {name} has no option {key!r}; it has {', '.join(offered) or 'none'}"
                 )
-            numbers = [int(x) if x.isdecimal() else x for x in value.split(":")]
             try:
-                numbers = [float(x) if isinstance(x, str) else x for x in numbers]
+                numbers = [int(x) if x.isdecimal() else float(x) for x in value.split(":")]
             except ValueError:
                 raise ValueError(f"{name}'s {key} must be a number or LOW:HIGH, not {value!r}") from None
             self._options[key] = numbers[0] if len(numbers) == 1 else numbers
-        self._needs_eps, self._potential = "eps" in offered, potential
+        self._needs_eps = "eps" in offered
         self._phases = (-1.0, 1.0) if "mean" in self._options else phases(potential)
 
     def __call__(self, grid: Grid, batch: int | None, seed: int, eps: float, dtype: torch.dtype) -> Tensor:
@@ -59,6 +58,4 @@ class Family:
         except TypeError as error:  # the options came as text
             raise ValueError(str(error)) from None
         low, high = self._phases
-        if (low, high) != (-1, 1):
-            u = u.mul_((high - low) / 2).add_((high + low) / 2)
-        return u if "mean" in self._options else self._potential.inside(u)
+        return u if (low, high) == (-1, 1) else u.mul_((high - low) / 2).add_((high + low) / 2)

@@ -2,13 +2,11 @@
 
 import warnings
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, ImageSequence
 from torch import Tensor
 
 from acfast import _checks, potentials
@@ -16,10 +14,10 @@ from acfast._extras import import_extra
 from acfast._output import PathLike
 from acfast.data.families import phases
 from acfast.data.folders import load
+from acfast.data.images import IMAGES, read_image
 from acfast.potentials import BulkEnergy
 
 ARRAYS, RUNS = (".npy", ".npz", ".mat"), (".h5", ".hdf5")
-IMAGES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp")
 
 
 def read_field(
@@ -51,7 +49,7 @@ def read_field(
         run = load(path, frames=slice(-1, None))
         array, values = run.u.squeeze(len(run.batch)).numpy(), values or "keep"
     elif suffix in IMAGES:
-        array, values = _image(path), values or "stretch"
+        array, values = read_image(path), values or "stretch"
     else:
         array = _choose(path, _variables(path, suffix), variable)
         array = array.squeeze() if array.size > 1 else array.reshape(1)
@@ -71,7 +69,7 @@ def read_field(
     if least == most:
         raise ValueError(f"{path} has the value {least:g} everywhere, so it shows no two phases")
     share = torch.from_numpy((np.array(array, np.float64, order="C") - least) / (most - least))
-    return potential.inside(torch.lerp(share.new_tensor(low), share.new_tensor(high), share))
+    return torch.lerp(share.new_tensor(low), share.new_tensor(high), share)
 
 
 def _usual_treatment(path: Path, array: np.ndarray, low: float, high: float) -> str:
@@ -106,7 +104,7 @@ def _variables(path: Path, suffix: str) -> dict[str, Any]:
 
 def _numeric(variables: dict[str, Any], prefix: str = "") -> dict[str, np.ndarray]:
     """The arrays of real numbers among `variables`, with the members of a struct as `struct.member`."""
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, value in variables.items():
         if isinstance(value, dict):
             found |= _numeric(value, f"{prefix}{name}.")
@@ -124,34 +122,6 @@ def _choose(path: Path, variables: dict[str, Any], variable: str | None) -> np.n
         raise ValueError(f"{path} holds no array of real numbers")
     if variable is None and len(fields) == 1:
         return next(iter(fields.values()))
-    choices = ", ".join(f"{name} ({_by(array.shape)})" for name, array in fields.items())
+    choices = ", ".join(f"{name} ({' x '.join(map(str, array.shape))})" for name, array in fields.items())
     trouble = "holds several arrays" if variable is None else f"has no array {variable!r}"
     raise ValueError(f"{path} {trouble}; choose with --variable among {choices}")
-
-
-def _image(path: Path) -> np.ndarray:
-    try:
-        with Image.open(path) as image:
-            pages = [_grey(ImageOps.exif_transpose(page)) for page in ImageSequence.Iterator(image)]
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise ValueError(
-            f"{path} is damaged, or not an image with up to 32 bits a value (save others as .npy): {error}"
-        ) from error
-    if len(sizes := {_by(page.shape[::-1]) for page in pages}) > 1:
-        raise ValueError(
-            f"{path} has pages of different sizes ({', '.join(sorted(sizes))}); save one, or a stack"
-        )
-    stack = np.stack(pages)[:, ::-1].T
-    return stack[..., 0] if len(pages) == 1 else stack
-
-
-def _grey(page: Image.Image) -> np.ndarray:
-    """The brightness of a page as a viewer shows it, on white where it is transparent."""
-    if page.mode[0] in "IF":  # more than 8 bits
-        return np.asarray(page)
-    white = Image.new("RGBA", page.size, "white")
-    return np.asarray(Image.alpha_composite(white, page.convert("RGBA")).convert("L"))
-
-
-def _by(shape: Sequence[int]) -> str:
-    return " x ".join(map(str, shape))

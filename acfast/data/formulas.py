@@ -58,7 +58,8 @@ class Formula:
 
     Args:
         text: Arithmetic, comparisons, `pi`, and calls of `FUNCTIONS`. Both `^` and `**` raise to a power.
-        variables: The names of the arguments, such as `("t", "x", "y")`. The result has the shape of the last.
+        variables: The names of the arguments, such as `("t", "x", "y", "z")`. A call may leave out those
+            at the end that the text does not use. The result has the shape of the last one given.
         constants: Further names, and their values.
     """
 
@@ -81,10 +82,14 @@ class Formula:
         object.__setattr__(self, "_tree", tree.body)
 
     def __call__(self, *values: Any) -> Tensor:
-        names = {"pi": math.pi, **self.constants, **dict(zip(self.variables, values, strict=True))}
+        names = {"pi": math.pi, **self.constants, **dict(zip(self.variables, values, strict=False))}
         try:
             result = simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, names).eval(self.text, self._tree)
             return _tensor(result).to(values[-1].device).expand_as(values[-1])
+        except simpleeval.NameNotDefined as error:
+            raise ValueError(
+                f"the formula {self.text!r} uses {error.name}, but there is no such axis"
+            ) from None
         except (ArithmeticError, TypeError, simpleeval.InvalidExpression) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"the formula {self.text!r} cannot be evaluated: {reason}") from None

@@ -56,7 +56,7 @@ def skeleton(
             acfast_format=FORMAT_VERSION,
             acfast_version=acfast.__version__,
             acfast_run=json.dumps(description),
-            dataset_name=description["equation"].replace("-", "_"),
+            dataset_name=str(description["equation"]).replace("-", "_"),
             grid_type="cartesian",
             n_spatial_dims=like.grid.ndim,
             n_trajectories=members,

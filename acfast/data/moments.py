@@ -42,7 +42,8 @@ def measured(frames: Iterator[Frame], moments: np.ndarray) -> Iterator[Frame]:
 
 
 def write_statistics(folder: Path, shards: Iterable[StoredRun]) -> None:
-    moments, summary = np.zeros((2, 3)), {}
+    moments = np.zeros((2, 3))
+    summary: dict[str, dict[str, float]] = {}
     for shard in shards:
         with shard.open() as file:
             moments += file[MOMENTS][()]

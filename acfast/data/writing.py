@@ -28,11 +28,8 @@ _BLOCK_SECONDS = 1.0
 
 def save(solution: Solution, path: PathLike, *, overwrite: bool = False) -> None:
     """Write `solution` to `path`. The file appears whole or not at all."""
-    t = as_array(solution.t)
     with whole_or_nothing(path, overwrite) as partial, partial.open("wb") as file:
-        writer = Writer(file, solution, solution.batch, len(t))
-        u = as_array(solution.u).reshape(writer.members, len(t), *solution.grid.shape)
-        writer.write_frames(0, 0, t, u, as_array(solution.energy).reshape(u.shape[:2]))
+        Writer(file, solution, solution.batch, len(solution.t)).write_run(0, solution)
 
 
 class Writer:
@@ -70,6 +67,11 @@ class Writer:
                 self.write(name, (member + i, frame), rows)
         if member + len(u) == self.members:
             self.write(TIME, (frame,), t)
+
+    def write_run(self, frame: int, run: Solution) -> None:
+        """Write all members of `run`, from `frame` on."""
+        u = as_array(run.u).reshape(self.members, len(run.t), *run.grid.shape)
+        self.write_frames(0, frame, as_array(run.t), u, as_array(run.energy).reshape(u.shape[:2]))
 
     def _write_bytes(self, offset: int, data: memoryview) -> None:
         while data:  # a write may stop short

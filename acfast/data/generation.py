@@ -1,0 +1,202 @@
+"""Makes data sets: many runs, solved in parallel and streamed to shards."""
+
+import concurrent.futures
+import dataclasses
+import json
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from acfast import _checks
+from acfast._output import PARTIAL_FILES, PathLike, whole_or_nothing
+from acfast._progress import progress_bar
+from acfast.data import folders
+from acfast.data.description import differences
+from acfast.data.moments import MOMENTS, measured, write_statistics
+from acfast.data.plan import Initial, Plan, Shard
+from acfast.data.processes import joined, own_device
+from acfast.data.reading import StoredRun
+from acfast.data.recording import require_disk_space
+from acfast.data.writing import BLOCK_BYTES, Frame, Stream, Writer
+from acfast.equations import Equation
+from acfast.grid import Grid
+from acfast.solvers import DEFAULT_RTOL, SolverError
+
+_MEMORY, _COPIES = (
+    500e6,
+    30,
+)  # what the threads of a process may hold in all, and the fields that a solve needs
+
+
+def generate(
+    out: PathLike,
+    equation: Equation,
+    grid: Grid,
+    count: int,
+    t_end: float,
+    *,
+    save_every: float | None = None,
+    initial: Initial | Sequence[Initial] = ("noise", "smooth", "droplets"),
+    eps_range: Sequence[float] | None = None,
+    split: Sequence[float] | None = None,
+    seed: int = 0,
+    dt: float | None = None,
+    scheme: str = "auto",
+    rtol: float = DEFAULT_RTOL,
+    dtype: torch.dtype = torch.float32,
+    device: str | torch.device = "cpu",
+    threads: int | None = None,
+    progress: bool = True,
+) -> None:
+    """Write `count` runs to the folder `out`, or finish the same data set if it is already begun there.
+
+    Under `torchrun`, or in a process group, every process calls this and takes a share. The data is the same
+    bit for bit, whatever the processes and threads.
+
+    Args:
+        out: A new or empty folder.
+        equation, grid, t_end, save_every, dt, scheme, rtol, device: As for `simulate`.
+        count: How many runs.
+        initial: Families, which the members take in turn. Each is a name in `acfast.initial`, perhaps with
+            options, as in `"noise:mean=0.2"`, or a function that is called like one: `f(grid, None, seed)`.
+        eps_range: Each member draws its `eps` uniformly from `(low, high)`, in place of the equation's.
+        split: The shares of `train`, `valid` and `test`.
+        seed: Decides the initial fields and the drawn `eps`.
+        dtype: float32 or float64.
+        threads: How many chunks to solve at once. By default torch's thread count, or as many as fit in 1 GB.
+        progress: Whether to show a bar on a terminal.
+    """
+    folder, where = Path(out), own_device(device)
+    options = {"save_every": save_every, "dt": dt, "scheme": scheme, "rtol": rtol}
+    plan = Plan(equation, grid, count, t_end, initial, eps_range, split, seed, dtype, where, **options)
+    if threads is None:
+        fitting = int(_MEMORY // (2 * (_COPIES * plan.chunk * plan.frame_bytes + BLOCK_BYTES)))
+        threads = max(1, min(torch.get_num_threads(), fitting)) if where.type == "cpu" else 1
+    solvers = _checks.integer("threads", threads, least=1)
+
+    with joined() as processes:
+        for settings in processes.each(lambda: plan.settings):
+            if unlike := differences(settings, plan.settings):
+                raise ValueError(f"another process was given other settings: {unlike}")
+        mine = processes.first(lambda: _claim(folder, plan))[processes.rank :: processes.count]
+        try:
+            processes.each(lambda: _Crew(folder, plan, solvers).make(mine, progress and processes.rank == 0))
+        except (KeyboardInterrupt, OSError) as error:
+            error.add_note(f"the whole shards in {folder} are kept, and the same command finishes the job")
+            raise
+        processes.first(lambda: _finish(folder, plan))
+
+
+def _missing(folder: Path, plan: Plan) -> list[Shard]:
+    shards = (shard for shards in plan.splits.values() for shard in shards)
+    return [shard for shard in shards if not folders.whole_shard(folder, plan.manifest, shard.name)]
+
+
+def _claim(folder: Path, plan: Plan) -> list[Shard]:
+    """Make sure that `folder` is this data set's, and return the shards that it lacks."""
+    size, remedy = plan.frames * plan.frame_bytes, "make room and run the same command"
+    if not (folder / folders.MANIFEST).exists():
+        if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+            raise FileExistsError(f"{folder} is neither an empty folder nor a data set; choose another name")
+        require_disk_space(folder, plan.count * size, remedy)
+        folder.mkdir(parents=True, exist_ok=True)
+        with whole_or_nothing(folder / folders.MANIFEST) as partial:
+            partial.write_text(json.dumps(plan.manifest, indent=1) + "\n")
+    if unlike := differences(folders.read_manifest(folder)["settings"], plan.settings):
+        raise FileExistsError(
+            f"{folder} holds a data set with other settings ({unlike}); choose another folder"
+        )
+    for place in {folder, *((folder / shards[0].name).parent for shards in plan.splits.values())}:
+        place.mkdir(parents=True, exist_ok=True)
+        for leftover in place.glob(PARTIAL_FILES):
+            leftover.unlink()
+    missing = _missing(folder, plan)
+    require_disk_space(folder, sum(len(shard.members) for shard in missing) * size, remedy)
+    return missing
+
+
+def _finish(folder: Path, plan: Plan) -> None:
+    if missing := _missing(folder, plan):
+        raise FileNotFoundError(
+            f"{folder / missing[0].name} is missing; all processes must see the same folder"
+        )
+    if not (folder / folders.STATISTICS).exists():
+        training = next(iter(plan.splits.values()))
+        write_statistics(folder, (StoredRun(folder / shard.name) for shard in training))
+
+
+class _Crew:
+    """Threads that each make one shard at a time, on one torch thread, so that no sum depends on their number.
+
+    There are twice as many as may solve at once. One that turns to writing hands its place to another.
+    """
+
+    def __init__(self, folder: Path, plan: Plan, solvers: int) -> None:
+        self._folder, self._plan, self._size = folder, plan, 2 * solvers
+        self._solving, self._stopped = threading.Semaphore(solvers), threading.Event()
+
+    def make(self, shards: list[Shard], show: bool) -> None:
+        before = torch.get_num_threads()
+        pool = concurrent.futures.ThreadPoolExecutor(
+            self._size, initializer=torch.set_num_threads, initargs=(1,)
+        )
+        total, layout = (
+            sum(len(s.members) for s in shards),
+            "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]",
+        )
+        with progress_bar(total, show=show, bar_format=layout, smoothing=0) as bar, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "the grid is too coarse")  # the plan has said so once
+            try:
+                jobs = [pool.submit(self._write, shard, bar.update) for shard in shards]
+                for job in concurrent.futures.as_completed(jobs):
+                    job.result()
+            finally:
+                self._stopped.set()
+                pool.shutdown(cancel_futures=True)
+                torch.set_num_threads(before)
+
+    def _write(self, shard: Shard, advance: Callable[[float], object]) -> None:
+        plan, moments = self._plan, np.zeros((2, 3))
+        like = dataclasses.replace(plan.like, equation=plan.equation(shard.members))
+        notes = plan.notes | {"shard": folders.label(plan.manifest, shard.name)}
+        extras = {f"acfast/{name}": values for name, values in plan.origins(shard.members).items()}
+        with (
+            whole_or_nothing(self._folder / shard.name, overwrite=True) as partial,
+            partial.open("wb") as file,
+        ):
+            writer = Writer(
+                file, like, (len(shard.members),), plan.frames, notes, extras | {MOMENTS: moments}
+            )
+            for chunk in plan.chunks(shard):
+                frames = measured(self._solve(chunk, advance), moments)
+                first = chunk.start - shard.members.start
+                stream = Stream(writer, frames, range(first, first + len(chunk)))
+                while not stream.finished:
+                    with self._solving:
+                        stream.gather()
+                    stream.flush()
+            writer.write(MOMENTS, (), moments)
+
+    def _solve(self, chunk: range, advance: Callable[[float], object]) -> Iterator[Frame]:
+        shown = 0.0
+
+        def reached(t: float) -> None:
+            nonlocal shown
+            if self._stopped.is_set():
+                raise concurrent.futures.CancelledError
+            done = (
+                len(chunk) * t / (self._plan.t_end or 1) * (1 - 1e-9)
+            )  # tqdm objects to a sum beyond its total
+            advance(done - shown)
+            shown = done
+
+        reached(0.0)
+        try:
+            yield from self._plan.solve(chunk, reached)
+        except (SolverError, ValueError) as error:
+            error.add_note(f"this was in the chunk of members {chunk[0]} to {chunk[-1]}")
+            raise

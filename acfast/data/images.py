@@ -1,0 +1,64 @@
+"""Micrographs as arrays of brightness, `u[x, y]` with `y` upward, and `u[x, y, z]` for a stack."""
+
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image, ImageOps, ImageSequence
+
+TIFFS = (".tif", ".tiff")
+IMAGES = (".png", *TIFFS, ".jpg", ".jpeg", ".bmp")
+
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def read_image(path: Path) -> np.ndarray:
+    try:
+        pages = _array_pages(path) if _is_array(path) else _picture_pages(path)
+    except Exception as error:  # these readers raise all kinds
+        raise ValueError(f"{path} cannot be read as an image: {error}") from error
+    if len(sizes := {f"{page.shape[1]} x {page.shape[0]}" for page in pages}) > 1:
+        raise ValueError(
+            f"{path} has pages of different sizes ({', '.join(sorted(sizes))}); save one, or a stack"
+        )
+    stack = np.stack(pages)[:, ::-1].T
+    return stack[..., 0] if len(pages) == 1 else stack
+
+
+def _is_array(path: Path) -> bool:
+    """Whether this is a TIFF of scientific software, which notes its axes in a way that Pillow does not know."""
+    if path.suffix.lower() not in TIFFS:
+        return False
+    with tifffile.TiffFile(path) as file:
+        return bool(file.is_shaped or file.is_imagej or file.is_ome)
+
+
+def _array_pages(path: Path) -> list[np.ndarray]:
+    pages: list[np.ndarray] = []
+    with tifffile.TiffFile(path) as file:
+        for series in file.series:
+            values, axes = series.asarray(), series.axes
+            if axes[-1] == "S" and values.shape[-1] in (3, 4):
+                values, axes = values[..., :3] @ _LUMA, axes[:-1]
+            channels = values.shape[axes.index("C")] if "C" in axes else 1  # many are an unlabelled stack
+            if 1 < channels <= 4 or sum(n > 1 for n in values.shape[:-2]) > 1:
+                raise ValueError(
+                    f"its axes are {axes}, of sizes {values.shape}; save one channel at one time"
+                )
+            pages += list(values.reshape(-1, *values.shape[-2:]))
+    return pages
+
+
+def _picture_pages(path: Path) -> list[np.ndarray]:
+    # Given a name, Pillow maps a plain TIFF into memory, and then scrambles it if it is tagged as turned.
+    with path.open("rb") as file, Image.open(file) as image:
+        pages = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
+        return [_brightness(ImageOps.exif_transpose(page)) for page in pages]
+
+
+def _brightness(page: Image.Image) -> np.ndarray:
+    """A page as a viewer shows it, on white where it is transparent."""
+    if page.mode[0] in "IF":  # more than 8 bits
+        return np.asarray(page)
+    white = Image.new("RGBA", page.size, "white")
+    return np.asarray(Image.alpha_composite(white, page.convert("RGBA")).convert("L"))

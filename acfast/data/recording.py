@@ -1,0 +1,170 @@
+"""Runs that go to disk frame by frame, and that can be taken up again."""
+
+import contextlib
+import dataclasses
+import errno
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from acfast._output import PathLike, require_writable, whole_or_nothing
+from acfast.data.description import Description
+from acfast.data.reading import StoredRun
+from acfast.data.writing import BLOCK_BYTES, Frame, Stream, Writer
+from acfast.equations import Equation
+from acfast.grid import Grid
+from acfast.solution import Solution
+from acfast.solvers import DEFAULT_RTOL, frame_times, trajectory
+
+
+def record(
+    path: PathLike,
+    equation: Equation,
+    grid: Grid,
+    u0: Any,
+    t_end: float,
+    *,
+    overwrite: bool = False,
+    seed: int | None = None,
+    initial: str | None = None,
+    **options: Any,
+) -> None:
+    """`simulate`, with the frames written to `path` as they come instead of kept. The `options` are its own.
+
+    However the run ends, the file holds the frames so far, and `resume` goes on from them. `seed` and `initial`
+    are only noted in the file.
+    """
+    require_writable(path, overwrite)
+    frames = trajectory(equation, grid, u0, t_end, **options)
+    start = dataclasses.replace(opening(next(frames), equation, grid, options), seed=seed, initial=initial)
+    _stream(Path(path), overwrite, start, [start], 1, frames, t_end, options.get("save_every"))
+
+
+def resume(
+    path: PathLike,
+    t_end: float | None = None,
+    *,
+    save_every: float | None = None,
+    equation: Equation | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    device: str | torch.device | None = None,
+    progress: Callable[[float], object] | None = None,
+) -> None:
+    """Continue a saved or interrupted run from its last frame, with its own scheme, step and tolerance.
+
+    Args:
+        path: The run. It gains the new frames, unless `out` names another file for the old and the new.
+        t_end: By default, the time that an interrupted run was to reach.
+        save_every: By default, as before.
+        equation: Needed only for a Python function as the source or potential, which a file cannot hold.
+        out, overwrite: Another file to write, and whether to replace it.
+        device, progress: As for `simulate`.
+    """
+    stored, target = StoredRun(path), Path(out or path)
+    in_place = target.exists() and target.samefile(path)
+    if in_place and "shard" in stored.description:
+        raise ValueError(f"{path} is part of a data set; name another file to write")
+    require_writable(target, overwrite or in_place)
+    if len(stored.t) == 0:
+        raise ValueError(f"{path} has no frame to go on from")
+    last, now = stored.solution(frames=slice(-1, None)), float(stored.t[-1])
+    if t_end is None and (t_end := stored.description.get("t_end")) is None:
+        raise ValueError(f"{path} ends at t = {now:g}; give a later t_end")
+    if t_end < now:
+        raise ValueError(f"{path} already reaches t = {now:g}, which is beyond t_end = {t_end:g}")
+    if t_end == now and in_place and len(stored.t) == stored.planned:
+        return
+
+    save_every = _interval(stored) if save_every is None else save_every
+    method = {name: value for name in ("scheme", "dt", "rtol") if (value := getattr(last, name)) is not None}
+    like = dataclasses.replace(last, equation=equation or last.equation, steps=None)
+    u0 = last.u.squeeze(len(last.batch))
+    options = {"t_start": now, "save_every": save_every, "device": device, "progress": progress, **method}
+    frames = trajectory(like.equation, like.grid, u0, t_end, **options)
+    next(frames)  # the file has that one
+    _stream(target, overwrite or in_place, like, _blocks(stored), len(stored.t), frames, t_end, save_every)
+
+
+def opening(first: Frame, equation: Equation, grid: Grid, options: dict[str, Any]) -> Solution:
+    """The first frame of a `trajectory` with these `options`, as a run."""
+    t, u, energy = first
+    dt = None if options.get("dt") is None else float(options["dt"])
+    rtol = float(options.get("rtol", DEFAULT_RTOL)) if dt is None else None
+    arrays = torch.tensor([t], dtype=torch.float64), u.unsqueeze(energy.ndim), energy[..., None]
+    return Solution(*arrays, grid, equation, options.get("scheme", "auto"), dt, rtol)
+
+
+def require_disk_space(path: Path, size: int, remedy: str) -> None:
+    nearest = next(place for place in (path.resolve(), *path.resolve().parents) if place.exists())
+    if size > (free := shutil.disk_usage(nearest).free):
+        message = f"The frames would take {size / 1e9:.3g} GB, but only {free / 1e9:.3g} GB is free; {remedy}"
+        raise OSError(errno.ENOSPC, message, str(path))
+
+
+def _interval(stored: StoredRun) -> float | None:
+    """The run's `save_every`. `Solution.save` does not note it, but the frames show it."""
+    if "save_every" in stored.description or len(stored.t) < 3:
+        return stored.description.get("save_every")
+    return float(f"{np.diff(stored.t).max():.12g}")
+
+
+def _blocks(stored: StoredRun) -> Iterator[Solution]:
+    length = max(1, BLOCK_BYTES // max(1, stored.members * stored.grid.size * stored.dtype.itemsize))
+    return (stored.solution(frames=slice(k, k + length)) for k in range(0, len(stored.t), length))
+
+
+def _stream(
+    path: Path,
+    overwrite: bool,
+    like: Solution,
+    earlier: Iterable[Solution],
+    count: int,
+    frames: Iterator[Frame],
+    t_end: float,
+    save_every: float | None,
+) -> None:
+    """Write the blocks `earlier`, `count` frames that end with `like`, and then the `frames` that follow."""
+    total = count - 1 + len(frame_times(t_end, save_every, float(like.t[0])))
+    require_disk_space(path, total * like.u.nbytes, "raise save_every")
+    notes = {"t_end": float(t_end), "save_every": save_every and float(save_every)}
+    with _started(path, overwrite, like, earlier, total, notes) as writer:
+        stream = Stream(writer, frames, range(writer.members), count)
+        try:
+            while not stream.finished:
+                stream.gather()
+                stream.flush()
+        except BaseException as error:
+            with contextlib.suppress(
+                OSError
+            ):  # on a full disk the file keeps its empty room, which `load` skips
+                stream.flush()
+                _trim(StoredRun(path), notes)
+            error.add_note(f"{path} holds the run up to t = {StoredRun(path).t[-1]:g}")
+            raise
+
+
+@contextlib.contextmanager
+def _started(
+    path: Path, overwrite: bool, like: Solution, blocks: Iterable[Solution], frames: int, notes: Description
+) -> Iterator[Writer]:
+    """A file with room for `frames`, which takes the name `path` only when it holds the `blocks`."""
+    with contextlib.ExitStack() as stack:
+        with whole_or_nothing(path, overwrite) as partial:
+            writer = Writer(stack.enter_context(partial.open("wb")), like, like.batch, frames, notes)
+            done = 0
+            for block in blocks:
+                writer.write_run(done, block)
+                done += len(block.t)
+        yield writer
+
+
+def _trim(stored: StoredRun, notes: Description) -> None:
+    """Drop the room for frames that never came, which other programs would take for zeros."""
+    like = stored.solution(frames=slice(0))
+    with _started(stored.path, True, like, _blocks(stored), len(stored.t), notes):
+        pass
