@@ -116,6 +116,8 @@ class PINN(Model):
         for layer in () if shape.branches else self.blocks.modules():
             if isinstance(layer, nn.Linear):  # without skips, torch's own start lets the signal die out
                 nn.init.kaiming_uniform_(layer.weight)
+        # Fast waves in time would start the residual so high that training flattens the network for good.
+        self.first.weight.data[:, 2:] /= self.frequencies[1].abs().clamp(min=1).repeat(2)
 
     def settings(self) -> dict[str, Any]:
         return {"baseline": self.baseline, "width": self.width, "centre": self.centre}
