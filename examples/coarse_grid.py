@@ -4,6 +4,8 @@ A model learns from fine-grid runs, sampled onto a grid with an eighth of the po
 seen, it then follows the fine grid more closely than the exact solution on the coarse grid does.
 """
 
+import warnings
+
 import torch
 
 import acfast as ac
@@ -22,7 +24,7 @@ def fine_runs(count, seed):
     return solved(FINE, u0)[..., ::RATIO]
 
 
-def main(epochs=4):
+def main(epochs=2):
     model = iinn.train(EQUATION, COARSE, DT, data=fine_runs(32, seed=0), epochs=epochs)
 
     unseen = fine_runs(32, seed=1)
@@ -37,4 +39,5 @@ def main(epochs=4):
 
 
 if __name__ == "__main__":
-    main(epochs=32)
+    warnings.filterwarnings("ignore", "the grid is too coarse")  # that is the point
+    main(epochs=None)

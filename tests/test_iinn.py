@@ -233,6 +233,13 @@ def test_trajectories_teach_it_another_eps_and_the_file_keeps_that(kind, dt, tmp
     assert error(loaded.rollout(u0[8:].numpy(), 4)[:, -1], truth) < error(solved, truth) / 3
 
 
+def test_trajectories_that_teach_nothing_do_no_harm():
+    equation, grid = ac.AllenCahn(0.1), ac.Grid(16)
+    runs = ac.simulate(equation, grid, ac.initial.noise(grid, 4, seed=0), 0.01, dt=1e-3, save_every=1e-3)
+    model = iinn.train(equation, grid, 1e-3, data=runs, epochs=2)
+    torch.testing.assert_close(model.rollout(runs.u[:, 0], 10), runs.u, rtol=0, atol=1e-6)
+
+
 @pytest.mark.parametrize("bc", oracle.BOUNDARIES, ids=str)
 @pytest.mark.parametrize("power", [1, 2])
 def test_attenuation_agrees_with_the_eigenvalues(bc, power):

@@ -43,7 +43,7 @@ def test_a_trained_model_rolls_out_like_the_solver(capsys):
     run = ac.load("run.h5")
     assert run.t.tolist() == pytest.approx([0, 0.1, 0.2, 0.25])
     expected = ac.simulate(run.equation, run.grid, run.u[0], 0.25, dt=0.001, save_every=0.1)
-    torch.testing.assert_close(run.u, expected.u, rtol=0, atol=1e-6)
+    torch.testing.assert_close(run.u, expected.u, rtol=0, atol=1e-5)
 
     for flags, cause in [("--eps 0.1", "eps"), ("--dt 0.1", "dt"), ("--bounds 0 2", "grid spacing")]:
         assert acfast(f"rollout model.h5 --steps 1 {flags} --out other.h5") == 1

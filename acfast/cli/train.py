@@ -22,7 +22,7 @@ _TRAINING: dict[str, tuple[Any, str]] = {
     "scheme": (str, "ars443 (default), ars222 or imex-euler"),
     "substeps": (int, "steps of the scheme in each dt (default: as many as accuracy needs)"),
     "epochs": (int, "(default: 10 for the paper's recipe, and about 1,500 batches with --data)"),
-    "batch_size": (int, "(default: 64 for the paper's recipe, and 16 with --data)"),
+    "batch_size": (int, "(default: 64 for the paper's recipe, and up to 16 with --data)"),
     "learning_rate": (float, "(default: 0.001 for the paper's recipe, and 0.02 with --data)"),
     "clip": (float, "the largest norm of a gradient (default: 1)"),
     "hidden": (int, "with --data, the width of the flux network (default: 16)"),

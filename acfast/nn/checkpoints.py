@@ -27,7 +27,7 @@ class Checkpoint:
 
     def __init__(self, path: PathLike, settings: Mapping[str, Any] | None = None, every: float = 5.0) -> None:
         self.path, self.every = Path(path), _checks.non_negative("every", every)
-        self._settings = json.loads(json.dumps(dict(settings or {})))
+        self._settings = json.loads(json.dumps(dict(settings or {}), default=float))
         self._written = time.monotonic()
         require_writable(self.path, overwrite=True)
 

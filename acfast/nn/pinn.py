@@ -1,6 +1,7 @@
 """Physics-informed networks `u(x, t)` for one run of the 1D Allen-Cahn equation: the IINN paper's baselines."""
 
 import bisect
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,7 +105,7 @@ class PINN(Model):
 
         def block() -> nn.Module:
             sizes = [width, *(math.ceil(width * fraction) for fraction in shape.block), width]
-            layers = [(shape.activation(), nn.Linear(*sizes[i : i + 2])) for i in range(len(sizes) - 1)]
+            layers = [(shape.activation(), nn.Linear(m, n)) for m, n in itertools.pairwise(sizes)]
             return nn.Sequential(*(module for layer in layers for module in layer))
 
         self.register_buffer("frequencies", shape.frequencies())

@@ -46,6 +46,7 @@ def fit(
     *,
     samples: int | None = None,
     batch_size: int | None = None,
+    batches: int | None = None,
     seed: int = 0,
     schedule: LRScheduler | None = None,
     clip: float | None = None,
@@ -63,6 +64,7 @@ def fit(
         epochs: The most passes over the data.
         samples: The size of the data set. Under `torchrun`, the processes share out each batch.
         batch_size: Samples in each step, all of them by default.
+        batches: The most steps in an epoch, which then sees a random part of the samples.
         seed: Sets the order of the samples.
         schedule: Stepped after each epoch.
         clip: The largest norm of a gradient.
@@ -85,7 +87,7 @@ def fit(
 
     while (epoch := len(history["loss"])) < epochs and not (epoch and stop and stop(history)):
         means = {"learning_rate": float(optimizer.param_groups[0]["lr"])}
-        for batch, share in _batches(samples, batch_size, seed, epoch):
+        for batch, share in _batches(samples, batch_size, batches, seed, epoch):
             for name, value in _step(loss, optimizer, batch, clip).items():
                 if not math.isfinite(value):
                     raise TrainingError(
@@ -122,14 +124,16 @@ def plateau(patience: int, tolerance: float = 0.0) -> Callable[[History], bool]:
 
 
 def _batches(
-    samples: int | None, size: int | None, seed: int, epoch: int
+    samples: int | None, size: int | None, most: int | None, seed: int, epoch: int
 ) -> Iterator[tuple[Tensor | None, float]]:
     """Each batch with its share of the epoch. The order depends only on `seed` and `epoch`, so resuming is exact."""
     if samples is None or size is None:
         yield None, 1.0
     else:
-        for batch in torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(samples)).split(size):
-            yield batch, len(batch) / samples
+        order = torch.from_numpy(np.random.default_rng([seed, epoch]).permutation(samples))
+        order = order if most is None else order[: size * _checks.integer("batches", most, least=1)]
+        for batch in order.split(size):
+            yield batch, len(batch) / len(order)
 
 
 def _step(

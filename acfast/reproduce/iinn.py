@@ -2,6 +2,7 @@
 
 import functools
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,19 +69,23 @@ def scenarios(grid: Grid) -> Tensor:
 
 def run(budget: str, out: Path) -> None:
     chosen = BUDGETS[_checks.one_of("budget", budget, BUDGETS)]
-    report = Report(out, f"IINN, at the {budget} budget")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the grid is too coarse")  # it is the paper's
+        _compare(Report(out, f"IINN, at the {budget} budget"), chosen)
+
+
+def _compare(report: Report, chosen: Budget) -> None:
+    paper = functools.partial(_learned, recipe="paper", seed=SEEDS[0], **chosen.iinn)
     jobs: dict[str, Callable[[], Result]] = {
-        PAPER: functools.partial(_learned, recipe="paper", seed=SEEDS[0], **chosen.iinn),
+        PAPER: paper,
         DEFAULT: _learned,
         **{f"{name} PINN": functools.partial(_baseline, name, chosen.pinn) for name in pinn.BASELINES},
         IDENTITY: lambda: _control(0.0),
         EXACT: lambda: _control(EPS),
     }
-    methods, repeats = list(jobs), [f"{PAPER}, seed {seed}" for seed in SEEDS[1:]]
-    jobs |= {
-        name: functools.partial(jobs[PAPER], seed=seed) for name, seed in zip(repeats, SEEDS[1:], strict=True)
-    }
-    jobs |= {name: functools.partial(jobs[PAPER], weights=weights) for name, weights in ABLATIONS.items()}
+    methods = list(jobs)
+    repeats = {f"{PAPER}, seed {seed}": functools.partial(paper, seed=seed) for seed in SEEDS[1:]}
+    jobs |= repeats | {name: functools.partial(paper, weights=weights) for name, weights in ABLATIONS.items()}
     results = {}
     with progress_bar(len(jobs), unit="method") as bar:
         for name, job in jobs.items():
@@ -108,7 +113,7 @@ def run(budget: str, out: Path) -> None:
         ["method", *SCENARIOS[:5], "mean", SCENARIOS[5]],
         [
             [name, *errors[name][:5].tolist(), _mean(errors[name]), float(errors[name][5])]
-            for name in methods + repeats
+            for name in (*methods, *repeats)
         ],
     )
     losses = {name: errors[name] for name in ABLATIONS} | {"all four": errors[PAPER]}
@@ -162,8 +167,10 @@ def _control(eps: float) -> Result:
 
 def _baseline(name: str, options: dict[str, Any]) -> Result:
     """Each scenario takes a network of its own."""
-    train = functools.partial(pinn.train, EQUATION, GRID, t_end=STEPS * DT, baseline=name, dt=DT, **options)
-    models, training = _timed(lambda: [train(u0) for u0 in scenarios(GRID)])
+    options = options | {"baseline": name, "dt": DT}
+    models, training = _timed(
+        lambda: [pinn.train(EQUATION, GRID, u0, STEPS * DT, **options) for u0 in scenarios(GRID)]
+    )
     times = DT * torch.arange(STEPS + 1)
     frames, inference = _timed(lambda: torch.stack([model.frames(GRID, times) for model in models]))
     return Result(frames, inference / len(models), training / len(models), models[0])

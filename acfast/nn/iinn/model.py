@@ -81,8 +81,8 @@ class IINN(Model):
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
-        equation, grid = read_equation(settings["equation"]), read_grid(settings["grid"])
-        return cls(**settings | {"equation": equation, "grid": grid})
+        plain = dict(settings)
+        return cls(read_equation(plain.pop("equation")), read_grid(plain.pop("grid")), **plain)
 
     def extra_repr(self) -> str:
         return (

@@ -5,20 +5,24 @@ import torch
 from torch import Tensor
 
 from acfast import _checks, initial, ops
-from acfast.equations import AllenCahn
+from acfast.equations import Equation
 from acfast.grid import Grid
+from acfast.nn.iinn.scope import is_conserved, require_supported
 
 _LEG = 4096  # steps between two looks at which members have stopped changing
 
 
 def training_pairs(
-    equation: AllenCahn, grid: Grid, dt: float, count: int = 5000, *, horizon: float = 10.0, seed: int = 0
+    equation: Equation, grid: Grid, dt: float, count: int = 5000, *, horizon: float = 10.0, seed: int = 0
 ) -> tuple[Tensor, Tensor]:
     """The fields before and after a step, in float64, each of shape `(count, *grid.shape)`.
 
     Each pair starts from one of `initial.interface`, `sinusoid`, `phases` and `blurred`, and stands at a
     time uniform up to `horizon`. A member that has stopped changing is not stepped further.
     """
+    require_supported(equation, grid, "default")
+    if is_conserved(equation):
+        raise ValueError(f"the pairs are steps of the plain Allen-Cahn equation, not of {equation}")
     count, dt = _checks.integer("count", count, least=1), _checks.positive("dt", dt)
     rng = np.random.default_rng(_checks.integer("seed", seed))
     eps = _checks.positive("eps", equation.eps)

@@ -2,58 +2,24 @@
 
 import dataclasses
 import math
-import os
 import zlib
-from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.optim import lr_scheduler
 
-import acfast
 from acfast import _checks
 from acfast._output import PathLike
 from acfast.data.description import describe_equation, describe_grid
 from acfast.equations import AllenCahn, CahnHilliard, Equation
 from acfast.grid import Dirichlet, Grid
 from acfast.nn.checkpoints import Checkpoint
+from acfast.nn.iinn.descent import FluxTraining, PaperTraining
 from acfast.nn.iinn.filters import fitted_weights, largest_eigenvalue
-from acfast.nn.iinn.losses import Weights, paper_losses, rollout_error
 from acfast.nn.iinn.model import IINN
-from acfast.nn.iinn.pairs import training_pairs
 from acfast.nn.iinn.scope import require_supported
 from acfast.nn.iinn.stepping import is_diagonal
-from acfast.nn.training import Loss, Progress, fit, seeded
-from acfast.ops._arguments import as_field, as_tensor
-from acfast.solution import Solution
-
-
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    """What gradient training takes. `train` describes each."""
-
-    epochs: int | None = None
-    batch_size: int = 64
-    learning_rate: float = 1e-3
-    clip: float = 1.0
-
-
-@dataclasses.dataclass(frozen=True)
-class _PaperOptions(_Options):
-    epochs: int | None = 10
-    pairs: int = 5000
-    horizon: float = 10.0
-    decay: float | None = None
-    weights: Sequence[float] = Weights()
-
-
-@dataclasses.dataclass(frozen=True)
-class _DataOptions(_Options):
-    batch_size: int = 16
-    learning_rate: float = 2e-2
-    hidden: int = 16
-    unroll: int = 2
+from acfast.nn.iinn.trajectories import as_trajectories
+from acfast.nn.training import Progress, seeded
 
 
 def train(
@@ -96,70 +62,31 @@ def train(
     equation = dataclasses.replace(equation, eps=float(equation.eps), mobility=float(equation.mobility))
     dt, seed = _checks.positive("dt", dt), _checks.integer("seed", seed)
     where = _checks.device("device", device or "cpu")
-    runs = None if data is None else _trajectories(data, grid, dt)
-    chosen = _chosen(_PaperOptions if recipe == "paper" else None if runs is None else _DataOptions, options)
+    runs = None if data is None else as_trajectories(data, grid, dt)
+    training = _chosen(
+        PaperTraining if recipe == "paper" else None if runs is None else FluxTraining, options
+    )
 
     with seeded(seed):
-        if isinstance(chosen, _PaperOptions):
-            if scheme not in (None, "imex-euler") or substeps not in (None, 1):
-                raise ValueError(
-                    "recipe 'paper' takes one step of 'imex-euler'; recipe 'default' takes others"
-                )
+        if recipe == "default":
+            hidden = _checks.integer("hidden", training.hidden, least=1) if training else 0
+            model = _fitted(equation, grid, dt, scheme or "ars443", substeps, hidden, seed).to(where)
+        elif scheme in (None, "imex-euler") and substeps in (None, 1):
             model = IINN(equation, grid, dt, recipe, "imex-euler").to(where)
         else:
-            hidden = _checks.integer("hidden", chosen.hidden, least=1) if chosen else 0
-            model = _fitted(equation, grid, dt, scheme or "ars443", substeps, hidden, seed).to(where)
-    if chosen is None:
-        return model
-
-    batch_size = _checks.integer("batch_size", chosen.batch_size, least=1)
-    epochs = None if chosen.epochs is None else _checks.integer("epochs", chosen.epochs, least=1)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.Adam(trained, _checks.positive("learning_rate", chosen.learning_rate))
-    schedule: lr_scheduler.LRScheduler
-    if isinstance(chosen, _PaperOptions):
-        epochs, batch_size = (
-            epochs or _PaperOptions.epochs,
-            math.ceil(batch_size / 2),
-        )  # a sample is two pairs
-        decay = 3 / epochs if chosen.decay is None else _checks.non_negative("decay", chosen.decay)
-        schedule = lr_scheduler.ExponentialLR(optimizer, math.exp(-decay))
-        loss, samples = _paper_loss(model, runs, chosen, seed)
-    else:
-        loss, samples = _data_loss(model, runs, chosen)
-        epochs = epochs or math.ceil(1500 / math.ceil(samples / batch_size))
-        schedule = lr_scheduler.CosineAnnealingLR(optimizer, epochs)
-
-    keeper = None
-    if checkpoint is not None:
-        settings = {
-            **describe_equation(equation),
-            **describe_grid(grid),
-            "dt": dt,
-            "recipe": recipe,
-            "seed": seed,
-        }
-        settings |= {"scheme": model.scheme, "substeps": model.substeps} | vars(chosen)
-        settings["data"] = None if runs is None else zlib.crc32(runs.cpu().numpy().data)
-        keeper = Checkpoint(checkpoint, settings, checkpoint_every)
-    model.history = fit(
-        model,
-        loss,
-        optimizer,
-        epochs,
-        samples=samples,
-        batch_size=batch_size,
-        seed=seed,
-        schedule=schedule,
-        clip=chosen.clip,
-        progress=progress,
-        checkpoint=keeper,
-    )
-    model.zero_grad()
+            raise ValueError("recipe 'paper' takes one step of 'imex-euler'; recipe 'default' takes others")
+    if training:
+        keeper = None
+        if checkpoint is not None:
+            settings = model.settings() | describe_equation(equation) | describe_grid(grid) | vars(training)
+            settings |= {"seed": seed, "data": None if runs is None else zlib.crc32(runs.cpu().numpy().data)}
+            keeper = Checkpoint(checkpoint, settings, checkpoint_every)
+        model.history = training.run(model, runs, seed, progress=progress, checkpoint=keeper)
+        model.zero_grad()
     return model
 
 
-def _chosen(kind: type[_Options] | None, options: dict[str, Any]) -> Any:
+def _chosen(kind: type[PaperTraining | FluxTraining] | None, options: dict[str, Any]) -> Any:
     """The options of one way to train. One that it would ignore is an error."""
     names = [field.name for field in dataclasses.fields(kind)] if kind else []
     given = {name: value for name, value in options.items() if value is not None}
@@ -209,64 +136,7 @@ def _fastest_rate(equation: Equation, grid: Grid) -> float:
     span = torch.linspace(min(values), max(values), 257, dtype=torch.float64)
     curvature = float(potential.derivative(span, 2).nan_to_num(0).abs().max())
     if isinstance(equation, AllenCahn):
-        return equation.mobility * curvature
+        return float(equation.mobility * curvature)
     # Beyond this eigenvalue, the implicit term outweighs the explicit one.
-    return equation.mobility * curvature * min(largest_eigenvalue(grid), curvature / (4 * equation.eps**2))
-
-
-def _trajectories(data: Any, grid: Grid, dt: float) -> Tensor:
-    """`data` as `(runs, frames, *grid.shape)`."""
-    if isinstance(data, str | os.PathLike):
-        data = acfast.load(data)
-    if isinstance(data, Solution):
-        theirs, gaps = data.grid, as_tensor("t", data.t).diff()
-        same = theirs.shape == grid.shape and theirs.bc == grid.bc
-        if not (same and all(map(math.isclose, theirs.spacing, grid.spacing))):
-            raise ValueError(f"data lies on {theirs}, not on {grid}; sample it onto that grid first")
-        whole = len(gaps) - (
-            len(gaps) > 1 and bool(gaps[-1] < dt * (1 - 1e-6))
-        )  # t_end may cut the last short
-        if len(wrong := gaps[:whole][(gaps[:whole] - dt).abs() > 1e-6 * dt]):
-            raise ValueError(f"the frames of data must be dt = {dt:g} apart, not {wrong[0]:g}")
-        data = as_tensor("data", data.u).narrow(-grid.ndim - 1, 0, whole + 1)
-    runs = as_field(data, grid, "data").detach()
-    if runs.ndim == grid.ndim or runs.shape[-grid.ndim - 1] < 2 or runs.numel() == 0:
-        raise ValueError(
-            f"data must be (*batch, frames, *grid.shape) with two frames or more, not {tuple(runs.shape)}"
-        )
-    if not runs.isfinite().all():
-        raise ValueError("data must be finite, but it holds NaN or infinite values")
-    return runs.reshape(-1, *runs.shape[-grid.ndim - 1 :]).contiguous()
-
-
-def _paper_loss(model: IINN, runs: Tensor | None, options: _PaperOptions, seed: int) -> tuple[Loss, int]:
-    if not _checks.is_sequence(options.weights) or len(options.weights) != 3:
-        raise ValueError(f"weights must be those of {', '.join(Weights._fields)}, not {options.weights!r}")
-    weights = Weights(*(_checks.non_negative("each of the weights", w) for w in options.weights))
-    if runs is None:
-        count = _checks.integer("pairs", options.pairs, least=2)
-        pairs = training_pairs(
-            model.equation, model.grid, model.dt, count, horizon=options.horizon, seed=seed
-        )
-    else:
-        pairs = runs[:, :-1].flatten(0, 1), runs[:, 1:].flatten(0, 1)
-    with seeded(seed):
-        order = torch.randperm(len(pairs[0]))
-    couples = torch.cat([order, order[: len(order) % 2]]).view(-1, 2)
-    before, after = (fields[couples].to(model.device, torch.float64) for fields in pairs)
-    return lambda batch: paper_losses(model, before[batch], after[batch], weights), len(couples)
-
-
-def _data_loss(model: IINN, runs: Tensor, options: _DataOptions) -> tuple[Loss, int]:
-    """The error of short rollouts, as a fraction of what it was before training, since Adam needs a scale."""
-    length = min(_checks.integer("unroll", options.unroll, least=1) + 1, runs.shape[1])
-    starts = runs.shape[1] - length + 1
-
-    def error(batch: Tensor) -> Tensor:
-        windows = runs[batch[:, None] // starts, batch[:, None] % starts + torch.arange(length)]
-        return rollout_error(model, windows.to(model.device, torch.float64))
-
-    samples = len(runs) * starts
-    with torch.no_grad(), seeded(0):
-        untrained = torch.stack([error(batch) for batch in torch.randperm(samples)[:64].split(8)]).mean()
-    return lambda batch: {"loss": error(batch) / (untrained + 1e-30)}, samples
+    eigenvalue = min(largest_eigenvalue(grid), curvature / (4 * float(equation.eps) ** 2))
+    return float(equation.mobility * curvature * eigenvalue)
