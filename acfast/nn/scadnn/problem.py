@@ -1,0 +1,95 @@
+"""What is to be solved, and the scales that follow from it: phases, widths and grids that resolve them."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+
+from acfast import _checks
+from acfast.equations import AllenCahn, Equation, require_equation
+from acfast.grid import Dirichlet, Grid, require_grid
+from acfast.potentials import BulkEnergy
+
+
+class Problem:
+    """An equation on a domain.
+
+    Attributes:
+        wells: The phases that can coexist: the two deepest minima of F, and any as deep as those.
+        levels: The value of `u` that marks the interface between each well and the next.
+        phases: The first two wells, or else a range that the solution is expected to span.
+        middle, half: The middle of that range, and half its length.
+        stiffness: The scale of `F''`, which is 1 for the default potential.
+        width: The least length over which a steady state varies, `√2 ε` for the default potential.
+    """
+
+    def __init__(self, equation: Equation, grid: Grid) -> None:
+        self.equation, self.grid = _require_supported(equation), require_grid(grid)
+        self.eps, self.potential = _checks.positive("eps", equation.eps), equation.potential
+        self.sides = [high - low for low, high in grid.bounds]
+        self.wells, self.levels = _wells_and_levels(self.potential)
+
+        fixed = [bc if isinstance(bc, Dirichlet) else Dirichlet() for bc in grid.bc if bc not in _FREE]
+        values = [*self.wells, *(value for bc in fixed for value in (bc.low, bc.high))]
+        if not values:
+            raise ValueError("the potential has no minimum and no wall fixes u, so the energy has no minimum")
+        low, high = self.wells[:2] if self.levels else (min(values), max(values))
+        self.phases = (low, high) if high - low > 1e-8 else (low - 1, low + 1)
+        self.middle, self.half = sum(self.phases) / 2, (self.phases[1] - self.phases[0]) / 2
+
+        reached = torch.linspace(min(values), max(values), 257, dtype=torch.float64)
+        steepest = float(self.potential.derivative(reached, 2).abs().max())
+        self.stiffness = max(steepest / 2, 2 * (self.eps / max(self.sides)) ** 2)
+        self.width = self.eps * math.sqrt(2 / self.stiffness)
+        self.floor = min(float(self.potential(value)) for value in values)
+
+    def widening_at_onset(self) -> float:
+        """The factor on ε at which the longest wave with both phases stops growing."""
+        squares = [((math.pi / side) ** 2, bc) for side, bc in zip(self.sides, self.grid.bc, strict=True)]
+        across_walls = sum(k2 for k2, bc in squares if bc not in _FREE)
+        one_more_node = min(k2 * {"neumann": 1, "periodic": 4}.get(str(bc), 3) for k2, bc in squares)
+        concavity = self.potential.concavity() or self.stiffness
+        return math.sqrt(concavity / (across_walls + one_more_node)) / self.eps
+
+    def regrid(self, shape: Sequence[int], spectral: bool = True) -> Grid:
+        return Grid(shape, self.grid.bounds, self.grid.bc, spectral=spectral)
+
+
+_FREE = ("periodic", "neumann")
+
+
+def _require_supported(equation: Equation) -> AllenCahn:
+    require_equation(equation)
+    advice = "use the classical solver (steady_state, or --method classical)"
+    if not isinstance(equation, AllenCahn) or equation.conserve or equation.source is not None:
+        raise ValueError(f"ES-ScaDNN solves Allen-Cahn without a source or a conserved mean; {advice}")
+    if equation.potential.limit < math.inf:
+        raise ValueError(f"ES-ScaDNN needs a potential that is defined for every u; {advice}")
+    return equation
+
+
+def _wells_and_levels(potential: BulkEnergy) -> tuple[list[float], list[float]]:
+    flat = sorted(potential.crossings(1))
+    if not flat:
+        return [], []
+    reach = flat[-1] - flat[0] if flat[-1] - flat[0] > 1e-8 else 1.0
+    flat = [
+        u for last, u in itertools.pairwise([-math.inf, *flat]) if u - last > 1e-3 * reach
+    ]  # repeated roots
+    beside = [flat[0] - reach, *flat, flat[-1] + reach]
+    rising = [potential.derivative((a + b) / 2) > 0 for a, b in itertools.pairwise(beside)]
+    turns = list(zip(flat, rising, rising[1:], strict=False))
+    minima = [u for u, left, right in turns if right and not left]
+    maxima = [u for u, left, right in turns if left and not right]
+    if len(minima) < 2:
+        return minima, []
+
+    second = sorted(map(potential, minima))[1]
+    slack = 1e-6 * (max(map(potential, maxima)) - second)
+    wells = [u for u in minima if potential(u) <= second + slack]
+    levels = []
+    for low, high in itertools.pairwise(wells):
+        barriers = [u for u in maxima if low < u < high]
+        levels.append(sum(barriers) / len(barriers))
+    return wells, levels

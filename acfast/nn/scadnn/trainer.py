@@ -1,0 +1,143 @@
+"""Takes a network through its stages: pretraining, then the energy from wide interfaces down to thin ones."""
+
+import math
+
+import torch
+
+from acfast.grid import Grid
+from acfast.nn.scadnn.losses import with_slopes
+from acfast.nn.scadnn.network import Network, points_of
+from acfast.nn.scadnn.newton import GaussNewton
+from acfast.nn.scadnn.objective import Energy, Hold, Objective, Pretraining
+from acfast.nn.scadnn.problem import Problem
+from acfast.nn.scadnn.recipes import Recipe
+from acfast.nn.scadnn.start import Start
+from acfast.nn.training import History, Progress, fit, seeded
+
+_SHARPENING = 1.7  # ε falls by at most this factor from stage to stage
+_EARLY_RESOLUTION, _EARLY_CHANGE, _EARLY_EPOCHS = 0.6, 1e-4, 0.3  # for the stages before the last
+
+
+class Trainer:
+    """Holds the `network`, the `grid` of its latest stage, and the `history` of all stages."""
+
+    network: Network
+    grid: Grid
+
+    def __init__(
+        self, problem: Problem, recipe: Recipe, seed: int, device: torch.device, progress: Progress | None
+    ) -> None:
+        self.problem, self.recipe, self.seed, self.device = problem, recipe, seed, device
+        self.progress, self.steps = progress, 0
+        self.history: History = {"loss": []}
+
+    def descend(self, start: Start | None, hold: Hold, widening: float) -> list[float]:
+        """Train a new network, beginning at `widening` times ε, and return the forces on what is held."""
+        problem, recipe = self.problem, self.recipe
+        self.network = self._new_network()
+        if not recipe.resolution:
+            if start:
+                self._pretrain(problem.grid, start.u, scale=1.0)
+            return self._minimise(recipe, problem.grid, 1.0, hold)
+
+        widening = max(widening, 1.0)
+        count = math.ceil(math.log(widening, _SHARPENING))
+        early = recipe.changed(
+            epochs=math.ceil(_EARLY_EPOCHS * recipe.epochs), min_change=max(recipe.min_change, _EARLY_CHANGE)
+        )
+        grid = self._resolving(widening, recipe.resolution, trim=False)
+        if start:
+            self._pretrain(grid, start.outline(grid, widening * problem.width), problem.half)
+        # The first stage chooses between patterns whose energies differ little, so it is as strict as can be.
+        self._minimise(recipe.changed(min_change=max(recipe.min_change, 1e-7)), grid, widening, hold)
+        for stage in range(1, count + 1):
+            factor = widening ** (1 - stage / count)
+            grid = self._resolving(factor, _EARLY_RESOLUTION * recipe.resolution)
+            self._minimise(early.changed(variance_weight=0), grid, factor, hold)
+        return self.settle(hold)
+
+    def settle(self, hold: Hold, refinement: float = 1.0) -> list[float]:
+        """The last stage: the equation's own ε, and no variance loss to bias it.
+
+        A `refinement` above 1 takes it again on a grid that much finer, with a stricter end.
+        """
+        assert self.recipe.resolution
+        grid = self._resolving(1.0, refinement * self.recipe.resolution)
+        min_change = self.recipe.min_change / (1 if refinement == 1 else 100)
+        return self._minimise(self.recipe.changed(variance_weight=0, min_change=min_change), grid, 1.0, hold)
+
+    def _new_network(self) -> Network:
+        recipe, grid = self.recipe, self.problem.grid
+        kinds = {"periodic": "periodic"} | ({"neumann": "mirrored"} if recipe.embedding else {})
+        inputs = [kinds.get(str(bc), "centred" if recipe.embedding else "raw") for bc in grid.bc]
+        shape = (grid.bounds, inputs, recipe.hidden, recipe.activation)
+        with seeded(self.seed):
+            network = Network(*shape, self.problem.phases, recipe.scaling, recipe.embedding, recipe.spread)
+        network.history = self.history
+        return network.to(self.device, recipe.dtype)
+
+    def _resolving(self, widening: float, resolution: float, trim: bool = True) -> Grid:
+        """A grid with `resolution` points for each width, or fewer along an axis where the field is flatter."""
+        problem, ndim = self.problem, self.problem.grid.ndim
+        shares = [1.0] * ndim
+        if trim and ndim > 1:
+            slopes = (
+                with_slopes(self.network, self.network.place(points_of(self.grid)))[1].detach().abs().amax(0)
+            )
+            shares = (2 * slopes / slopes.max()).nan_to_num(1).clamp(max=1).tolist()
+        least = 16 if ndim == 1 else 6
+        widths = [
+            share * side / (widening * problem.width)
+            for share, side in zip(shares, problem.sides, strict=True)
+        ]
+        return problem.regrid([_smooth(max(resolution * max(count, least), 12)) for count in widths])
+
+    def _pretrain(self, grid: Grid, target: torch.Tensor, scale: float) -> None:
+        objective = Pretraining(self.network, grid, target, scale)
+        history = self._fit(objective, self.recipe.pretrain_epochs, 1e-5 if self.recipe.resolution else 0.0)
+        self.history.setdefault("pretraining", []).extend(history["loss"])
+
+    def _minimise(self, recipe: Recipe, grid: Grid, widening: float, hold: Hold) -> list[float]:
+        objective = Energy(self.network, self.problem, recipe, grid, widening, hold)
+        # An interface's share of the volume, and so of the loss, goes with its width.
+        thinness = objective.thinness if recipe.resolution else 1.0
+        history = self._fit(objective, recipe.epochs, recipe.min_change * thinness)
+        count = len(history["loss"])
+        for name in ("loss", "energy", "boundary", "variance", "hold"):
+            self.history.setdefault(name, []).extend(history.get(name, [0.0] * count))
+        self.history.setdefault("eps", []).extend([objective.eps] * count)
+        return objective.forces()
+
+    def _fit(self, objective: Objective, epochs: int, min_change: float) -> History:
+        def settled(history: History) -> bool:
+            recent = history["loss"][-self.recipe.patience - 1 :]
+            return len(recent) > self.recipe.patience and max(recent) - min(recent) < min_change
+
+        def report(done: int, total: int, loss: float) -> None:
+            if self.progress:
+                self.progress(self.steps + done, self.steps + total, loss)
+
+        history = fit(
+            self.network, objective, self._optimizer(objective), epochs, stop=settled, progress=report
+        )
+        self.grid, self.steps = objective.grid, self.steps + len(history["loss"])
+        if self.network.scaling:
+            self.network.scaling.remember(objective.outputs())
+        return history
+
+    def _optimizer(self, objective: Objective) -> torch.optim.Optimizer:
+        parameters = self.network.parameters()
+        if self.recipe.optimizer == "adam":
+            return torch.optim.Adam(parameters, self.recipe.learning_rate)
+        if self.recipe.optimizer == "lbfgs":
+            exhaustive = {"tolerance_grad": 0, "tolerance_change": 0}
+            return torch.optim.LBFGS(parameters, line_search_fn="strong_wolfe", **exhaustive)
+        return GaussNewton(parameters, objective.outputs, objective.linearise)
+
+
+def _smooth(least: float) -> int:
+    """The next size with no prime factor above 5, which transforms quickly."""
+    size = math.ceil(least)
+    while pow(30, 40, size):
+        size += 1
+    return size
