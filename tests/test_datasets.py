@@ -1,5 +1,3 @@
-import itertools
-import json
 import os
 import shutil
 import socket
@@ -224,8 +222,8 @@ def test_two_processes_finish_a_killed_job_with_the_bits_of_one(tmp_path):
         while not (folder / "shard-00001.h5").exists() and process.poll() is None:
             time.sleep(0.002)
         process.kill()
-    for name in itertools.islice(json.loads((folder / "dataset.json").read_text())["shards"]["all"], 6, None):
-        (folder / name).unlink(missing_ok=True)  # in case the kill came late
+    for shard in folder.glob("shard-0000[6-9].h5"):
+        shard.unlink()  # in case the kill came late
     with pytest.raises(ValueError, match="unfinished"):
         ac.load(folder)
 

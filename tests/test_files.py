@@ -9,9 +9,11 @@ import numpy as np
 import oracle
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import acfast as ac
-from acfast.data import Formula, writing
+from acfast.data import Formula, disk, writing
 
 STORED = pathlib.Path(__file__).parent / "data"
 
@@ -224,6 +226,20 @@ class TestRecording:
         oracle.assert_close(
             new.u[:, -1], oracle.imex_step(old.u[:, -1], old.grid, 0.2, 0.2, 3, ac.DoubleWell())
         )
+
+
+@given(
+    offset=st.sampled_from([0, 4, 4096, 6000]),
+    extra=st.sampled_from([0, 1, 4092]),
+    shift=st.sampled_from([0, 8]),
+)
+def test_writing_past_the_cache_puts_every_byte_in_its_place(offset, extra, shift, tmp_path):
+    memory = np.random.default_rng(offset).integers(256, size=2**20, dtype=np.uint8)
+    data = memory[(offset + shift - memory.ctypes.data) % disk.PAGE :][: 2**19 + extra]
+    (path := tmp_path / "file").write_bytes(b"x" * 2**20)
+    with path.open("r+b") as file:
+        disk.put_past_cache(file.fileno(), offset, data)
+    assert path.read_bytes() == (b"x" * offset + data.tobytes()).ljust(2**20, b"x")
 
 
 def test_xarray_labels_every_axis():

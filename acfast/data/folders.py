@@ -82,19 +82,19 @@ def read_manifest(folder: Path) -> Description:
     return manifest
 
 
-def label(manifest: Description, name: str) -> str:
-    """What marks a file as the shard `name` of this data set and no other."""
-    return f"{name} of {hashlib.sha256(json.dumps(manifest['settings'], sort_keys=True).encode()).hexdigest()[:16]}"
+def digest(settings: Description) -> str:
+    """What marks a shard as one of this data set and no other."""
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def whole_shard(folder: Path, manifest: Description, name: str) -> StoredRun | None:
+def whole_shard(path: Path, settings: Description, first_member: int) -> StoredRun | None:
     """The shard, or None if it is missing or cut short."""
     try:
-        run = StoredRun(folder / name)
+        run = StoredRun(path)
     except (FileNotFoundError, ValueError):
         return None
-    if run.description.get("shard") != label(manifest, name):
-        raise ValueError(f"{folder / name} is not that shard of this data set; move it away")
+    if (run.description.get("dataset"), run.first_member) != (digest(settings), first_member):
+        raise ValueError(f"{path} is not that shard of this data set; move it away")
     return run if len(run.t) == run.planned else None
 
 
@@ -104,8 +104,9 @@ def _shards(folder: Path, split: str | None) -> list[StoredRun]:
     if split is not None and split not in splits:
         offer = ", ".join(name for name in splits if name in SPLITS) or "none"
         raise ValueError(f"{folder} has no split {split!r}; its splits are: {offer}")
-    names = [name for key, shards in splits.items() if split in (None, key) for name in shards]
-    runs = [run for name in names if (run := whole_shard(folder, manifest, name))]
+    names = {name: start for key in splits if split in (None, key) for name, start in splits[key].items()}
+    found = (whole_shard(folder / name, manifest["settings"], start) for name, start in names.items())
+    runs = [run for run in found if run]
     if len(runs) < len(names) or not (folder / STATISTICS).is_file():
         raise ValueError(
             f"the data set {folder} is unfinished, with {len(runs)} of {len(names)} shards whole; to finish it, run "
@@ -119,7 +120,7 @@ def _like_runs(folder: Path) -> list[StoredRun]:
     if not paths:
         raise ValueError(f"{folder} holds no {MANIFEST} and no .h5 files, so it is not a data set")
     first, *others = runs = [StoredRun(path) for path in paths]
-    if any("shard" in run.description for run in runs):
+    if any("dataset" in run.description for run in runs):
         raise ValueError(f"{folder} holds shards but no {MANIFEST} to tell if they are all; load them singly")
 
     def traits(run: StoredRun) -> Description:

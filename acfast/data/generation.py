@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import functools
 import json
 import threading
 import warnings
@@ -16,20 +17,17 @@ from acfast._output import PARTIAL_FILES, PathLike, whole_or_nothing
 from acfast._progress import progress_bar
 from acfast.data import folders
 from acfast.data.description import differences
-from acfast.data.moments import MOMENTS, measured, write_statistics
+from acfast.data.layout import EPS, Skeleton, skeleton
+from acfast.data.moments import MOMENTS, add_moments, write_statistics
 from acfast.data.plan import Initial, Plan, Shard
 from acfast.data.processes import joined, own_device
-from acfast.data.reading import StoredRun
 from acfast.data.recording import require_disk_space
-from acfast.data.writing import BLOCK_BYTES, Frame, Stream, Writer
+from acfast.data.writing import Frame, Stream, Writer
 from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.solvers import DEFAULT_RTOL, SolverError
 
-_MEMORY, _COPIES = (
-    500e6,
-    30,
-)  # what the threads of a process may hold in all, and the fields that a solve needs
+_MEMORY = 600e6  # for all the threads of a process
 
 
 def generate(
@@ -74,7 +72,7 @@ def generate(
     options = {"save_every": save_every, "dt": dt, "scheme": scheme, "rtol": rtol}
     plan = Plan(equation, grid, count, t_end, initial, eps_range, split, seed, dtype, where, **options)
     if threads is None:
-        fitting = int(_MEMORY // (2 * (_COPIES * plan.chunk * plan.frame_bytes + BLOCK_BYTES)))
+        fitting = int(_MEMORY // plan.memory)
         threads = max(1, min(torch.get_num_threads(), fitting)) if where.type == "cpu" else 1
     solvers = _checks.integer("threads", threads, least=1)
 
@@ -93,7 +91,7 @@ def generate(
 
 def _missing(folder: Path, plan: Plan) -> list[Shard]:
     shards = (shard for shards in plan.splits.values() for shard in shards)
-    return [shard for shard in shards if not folders.whole_shard(folder, plan.manifest, shard.name)]
+    return [s for s in shards if not folders.whole_shard(folder / s.name, plan.settings, s.members.start)]
 
 
 def _claim(folder: Path, plan: Plan) -> list[Shard]:
@@ -120,13 +118,11 @@ def _claim(folder: Path, plan: Plan) -> list[Shard]:
 
 
 def _finish(folder: Path, plan: Plan) -> None:
-    if missing := _missing(folder, plan):
-        raise FileNotFoundError(
-            f"{folder / missing[0].name} is missing; all processes must see the same folder"
-        )
+    paths = [[folder / shard.name for shard in shards] for shards in plan.splits.values()]
+    if missing := [path for split in paths for path in split if not path.exists()]:
+        raise FileNotFoundError(f"{missing[0]} is missing; all processes must see the same folder")
     if not (folder / folders.STATISTICS).exists():
-        training = next(iter(plan.splits.values()))
-        write_statistics(folder, (StoredRun(folder / shard.name) for shard in training))
+        write_statistics(folder, paths[0])
 
 
 class _Crew:
@@ -138,6 +134,7 @@ class _Crew:
     def __init__(self, folder: Path, plan: Plan, solvers: int) -> None:
         self._folder, self._plan, self._size = folder, plan, 2 * solvers
         self._solving, self._stopped = threading.Semaphore(solvers), threading.Event()
+        self._own = threading.local()
 
     def make(self, shards: list[Shard], show: bool) -> None:
         before = torch.get_num_threads()
@@ -151,7 +148,8 @@ class _Crew:
         with progress_bar(total, show=show, bar_format=layout, smoothing=0) as bar, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the grid is too coarse")  # the plan has said so once
             try:
-                jobs = [pool.submit(self._write, shard, bar.update) for shard in shards]
+                bones = functools.cache(self._skeleton)
+                jobs = [pool.submit(self._write, s, bones(len(s.members)), bar.update) for s in shards]
                 for job in concurrent.futures.as_completed(jobs):
                     job.result()
             finally:
@@ -159,25 +157,36 @@ class _Crew:
                 pool.shutdown(cancel_futures=True)
                 torch.set_num_threads(before)
 
-    def _write(self, shard: Shard, advance: Callable[[float], object]) -> None:
+    def _skeleton(self, count: int) -> Skeleton:
+        plan, members = self._plan, range(count)
+        like = dataclasses.replace(plan.like, equation=plan.equation(members))
+        notes = plan.notes | {"dataset": folders.digest(plan.settings)}
+        return skeleton(
+            like, (count,), plan.frames, notes, plan.particulars(members) | {MOMENTS: np.zeros((2, 3))}
+        )
+
+    def _write(self, shard: Shard, bones: Skeleton, advance: Callable[[float], object]) -> None:
         plan, moments = self._plan, np.zeros((2, 3))
-        like = dataclasses.replace(plan.like, equation=plan.equation(shard.members))
-        notes = plan.notes | {"shard": folders.label(plan.manifest, shard.name)}
-        extras = {f"acfast/{name}": values for name, values in plan.origins(shard.members).items()}
         with (
             whole_or_nothing(self._folder / shard.name, overwrite=True) as partial,
             partial.open("wb") as file,
         ):
-            writer = Writer(
-                file, like, (len(shard.members),), plan.frames, notes, extras | {MOMENTS: moments}
-            )
+            writer = Writer(file, bones, past_cache=True)
+            for name, values in (
+                plan.particulars(shard.members) | {EPS: plan.equation(shard.members).eps}
+            ).items():
+                writer.write(name, (), values)
             for chunk in plan.chunks(shard):
-                frames = measured(self._solve(chunk, advance), moments)
-                first = chunk.start - shard.members.start
-                stream = Stream(writer, frames, range(first, first + len(chunk)))
+                rows = range(chunk.start - shard.members.start, chunk.stop - shard.members.start)
+                stream = Stream(
+                    writer, self._solve(chunk, advance), rows, memory=getattr(self._own, "memory", None)
+                )
+                self._own.memory, before = stream.memory, None
                 while not stream.finished:
                     with self._solving:
                         stream.gather()
+                    add_moments(moments, stream.block, before)
+                    before = stream.block[:, -1].copy()
                     stream.flush()
             writer.write(MOMENTS, (), moments)
 

@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 
 AXES = ("x", "y", "z")
 TIME, FIELD, ENERGY = "dimensions/time", "t0_fields/u", "scalars/energy"
+EPS, MEMBER = "scalars/eps", "acfast/member"
 METHOD = ("scheme", "dt", "rtol", "steps", "seed", "initial")
 """The attributes of a `Solution` that tell how it was made."""
 
@@ -29,6 +30,13 @@ class Slot(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+
+
+class Skeleton(NamedTuple):
+    """The bytes of a file up to its field, which comes last, and the places of the arrays that are to be filled."""
+
+    start: bytes
+    slots: dict[str, Slot]
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -43,13 +51,18 @@ def describe(run: Solution) -> Description:
 
 
 def skeleton(
-    like: Solution, batch: tuple[int, ...], frames: int, notes: Description, extras: Mapping[str, np.ndarray]
-) -> tuple[bytes, dict[str, Slot]]:
-    """The start of a file for a run `like` this one, and the places of the arrays that are still to be written.
+    like: Solution,
+    batch: tuple[int, ...],
+    frames: int,
+    notes: Description | None = None,
+    extras: Mapping[str, np.ndarray] | None = None,
+) -> Skeleton:
+    """A file for a run `like` this one, but of this `batch` shape and number of `frames`, with every time NaN.
 
-    Every time is NaN at first. The field comes last in the file, so the bytes hold none of it.
+    `notes` join the description of the run, and `extras` are further arrays by name.
     """
-    members, description = math.prod(batch), describe(like) | {"batch": batch} | notes
+    members, extras = math.prod(batch), extras or {}
+    description = describe(like) | {"batch": batch} | (notes or {})
     u, energy = as_array(like.u[:0]), as_array(like.energy[:0])
     with h5py.File(image := io.BytesIO(), "w") as file:
         file.attrs.update(
@@ -85,9 +98,9 @@ def skeleton(
         file.flush()
         if field.size:
             field[(0,) * field.ndim] = 0  # gives the field its place
-        arrays = {name: file[name] for name in (TIME, FIELD, ENERGY, *extras)}
+        arrays = {name: file[name] for name in (TIME, FIELD, ENERGY, EPS, *extras)}
         slots = {name: Slot(a.id.get_offset() or 0, a.shape, a.dtype) for name, a in arrays.items()}
-    return image.getvalue(), slots
+    return Skeleton(image.getvalue(), slots)
 
 
 def _varying(item: Any, sample: bool = False, time: bool = False) -> Any:

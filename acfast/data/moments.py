@@ -1,9 +1,10 @@
 """The mean and spread of a field, and of its change from frame to frame, under The Well's names."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
+import h5py
 import numpy as np
 import torch
 import yaml
@@ -11,11 +12,11 @@ from torch import Tensor
 
 from acfast._output import PathLike, whole_or_nothing
 from acfast.data.folders import STATISTICS
-from acfast.data.reading import StoredRun
-from acfast.data.writing import Frame
 
 MOMENTS = "acfast/moments"
 """In a shard: the count, sum and sum of squares of the field, and in a second row those of its change."""
+
+_CACHE_BYTES = 2**20
 
 
 def statistics(folder: PathLike) -> dict[str, float]:
@@ -25,27 +26,25 @@ def statistics(folder: PathLike) -> dict[str, float]:
     }
 
 
-def measured(frames: Iterator[Frame], moments: np.ndarray) -> Iterator[Frame]:
-    """Pass `frames` on, and add each to `moments` while it is still in cache."""
-    last: Tensor | None = None
-    last_sum = 0.0
-    for frame in frames:
-        u = frame[1].detach()
-        total = float(u.sum(-1).sum(dtype=torch.float64))
-        moments[0] += u.numel(), total, _sum_of_squares(u)
-        if last is None:
-            last = torch.empty_like(u)
-        else:
-            moments[1] += u.numel(), total - last_sum, _sum_of_squares(last.sub_(u))
-        last, last_sum = last.copy_(u), total
-        yield frame
+def add_moments(moments: np.ndarray, block: np.ndarray, before: np.ndarray | None) -> None:
+    """Count a `block` of shape `(members, frames, ...)`, and its change from the frame `before` it, if any."""
+    step = max(1, _CACHE_BYTES // block[0].nbytes)
+    for start in range(0, len(block), step):
+        u = torch.from_numpy(block[start : start + step])
+        sums = u.flatten(2).sum(-1).numpy().sum(0, dtype=np.float64)
+        moments[0] += u.numel(), sums.sum(), _sum_of_squares(u)
+        change = u.diff(dim=1)
+        moments[1] += change.numel(), sums[-1] - sums[0], _sum_of_squares(change)
+    if before is not None:
+        change = torch.from_numpy(block[:, 0] - before)
+        moments[1] += change.numel(), float(change.sum()), _sum_of_squares(change)
 
 
-def write_statistics(folder: Path, shards: Iterable[StoredRun]) -> None:
+def write_statistics(folder: Path, shards: Iterable[Path]) -> None:
     moments = np.zeros((2, 3))
     summary: dict[str, dict[str, float]] = {}
     for shard in shards:
-        with shard.open() as file:
+        with h5py.File(shard, locking=False) as file:
             moments += file[MOMENTS][()]
     for suffix, (count, total, squares) in zip(("", "_delta"), moments.tolist(), strict=True):
         mean, power = total / max(count, 1), squares / max(count, 1)
@@ -56,4 +55,4 @@ def write_statistics(folder: Path, shards: Iterable[StoredRun]) -> None:
 
 
 def _sum_of_squares(u: Tensor) -> float:
-    return float(torch.linalg.vector_norm(u, dim=-1).double().square().sum())
+    return float(np.square(torch.linalg.vector_norm(u, dim=-1).numpy()).sum(dtype=np.float64))

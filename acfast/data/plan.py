@@ -17,9 +17,9 @@ from acfast import _checks
 from acfast.data.description import PARAMETERS, Description
 from acfast.data.families import Family
 from acfast.data.folders import SPLITS
-from acfast.data.layout import FORMAT_VERSION, describe
+from acfast.data.layout import FORMAT_VERSION, MEMBER, describe
 from acfast.data.recording import opening
-from acfast.data.writing import Frame
+from acfast.data.writing import BLOCK_BYTES, Frame
 from acfast.equations import Equation, require_equation
 from acfast.grid import Grid, require_grid
 from acfast.solvers import frame_times, trajectory
@@ -27,7 +27,9 @@ from acfast.solvers import frame_times, trajectory
 Initial = str | Callable[[Grid, None, int], Any]
 
 # A chunk is solved as one batch, whose members share their adaptive steps.
-_CHUNK_POINTS, _CHUNK_MEMBERS, _ACCELERATOR_FACTOR = 2**18, 1024, 64
+# Within these limits, it is as large as lets all its frames go to disk in one piece.
+_CHUNK_POINTS, _CHUNK_MEMBERS, _ACCELERATOR_FACTOR = (2**16, 2**18), 1024, 64
+_COPIES = 30  # of its fields, that a solve holds
 _SHARD_BYTES, _SHARDS = 2**28, 64  # shards grow to this size only once there are enough to go round
 
 
@@ -68,8 +70,9 @@ class Plan:
         self.frames = len(frame_times(t_end, options["save_every"]))
         self.frame_bytes = grid.size * dtype.itemsize
 
+        points = min(max(BLOCK_BYTES // (self.frames * dtype.itemsize), _CHUNK_POINTS[0]), _CHUNK_POINTS[1])
         scale = 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
-        self.chunk = min(max(1, scale * _CHUNK_POINTS // grid.size), scale * _CHUNK_MEMBERS, self.count)
+        self.chunk = min(max(1, scale * points // grid.size), scale * _CHUNK_MEMBERS, self.count)
         fitting = _SHARD_BYTES // (self.chunk * self.frames * self.frame_bytes)
         self._shard_size = self.chunk * max(1, min(fitting, self.count // self.chunk // _SHARDS))
         self._splits = _splits(self.count, split)
@@ -109,8 +112,19 @@ class Plan:
 
     @functools.cached_property
     def manifest(self) -> Description:
-        shards = {name: [shard.name for shard in shards] for name, shards in self.splits.items()}
+        shards = {
+            name: {shard.name: shard.members.start for shard in shards}
+            for name, shards in self.splits.items()
+        }
         return {"acfast_format": FORMAT_VERSION, "settings": self.settings, "shards": shards}
+
+    @property
+    def memory(self) -> int:
+        """The bytes that it takes to solve one chunk while another is written."""
+        field = self.chunk * self.frame_bytes
+        if self.frames * field <= BLOCK_BYTES:
+            return (_COPIES + 2 * self.frames) * field
+        return 2 * (_COPIES * field + BLOCK_BYTES)
 
     def chunks(self, shard: Shard) -> list[range]:
         return _parts(shard.members, self.chunk)
@@ -123,10 +137,13 @@ class Plan:
             self._equation, eps=low + (high - low) * (self._draws(members)[:, 1] / 2**64)
         )
 
-    def origins(self, members: range) -> dict[str, np.ndarray]:
-        """For each member, the place of its family in the mix, and the seed that it gives that family."""
-        family = np.arange(members.start, members.stop) % len(self._families)
-        return {"family": family, "seed": (self._draws(members)[:, 0] >> 1).astype(np.int64)}
+    def particulars(self, members: range) -> dict[str, np.ndarray]:
+        """What a shard notes of each member: its number, its family's place in the mix, and that family's seed."""
+        numbers, seeds = (
+            np.arange(members.start, members.stop),
+            (self._draws(members)[:, 0] >> 1).astype(np.int64),
+        )
+        return {MEMBER: numbers, "acfast/family": numbers % len(self._families), "acfast/seed": seeds}
 
     def solve(self, members: range, progress: Callable[[float], object] | None = None) -> Iterator[Frame]:
         u0 = self._fields(members)
@@ -144,7 +161,9 @@ class Plan:
         widths = (
             torch.as_tensor(self.equation(members).eps, dtype=torch.float64).expand(len(members)).tolist()
         )
-        for field, eps, index, seed in zip(fields, widths, *self.origins(members).values(), strict=True):
+        for field, eps, _, index, seed in zip(
+            fields, widths, *self.particulars(members).values(), strict=True
+        ):
             if isinstance(family := self._families[index], Family):
                 field.copy_(family(self._grid, None, int(seed), eps, self._dtype))
             elif (u := torch.as_tensor(family(self._grid, None, int(seed)))).shape == field.shape:

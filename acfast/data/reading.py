@@ -15,7 +15,7 @@ import torch
 from acfast import _checks
 from acfast._output import PathLike
 from acfast.data.description import PARAMETERS, Description, read_equation, read_grid
-from acfast.data.layout import ENERGY, FIELD, FORMAT_VERSION, METHOD, TIME
+from acfast.data.layout import ENERGY, FIELD, FORMAT_VERSION, MEMBER, METHOD, TIME
 from acfast.solution import Solution
 
 ALL = slice(None)
@@ -37,6 +37,7 @@ class StoredRun:
         description: The attribute `acfast_run`.
         t: The times of the frames that were written to the end.
         planned: How many frames the file has room for.
+        first_member: Where a shard starts in its data set.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -47,6 +48,7 @@ class StoredRun:
             self.description: Description = json.loads(file.attrs["acfast_run"])
             times = file[TIME][()]
             self.members, self.planned = file[FIELD].shape[:2]
+            self.first_member = int(file[MEMBER][0]) if "dataset" in self.description else None
             self.dtype = file[FIELD].dtype
         self.t = times[np.logical_and.accumulate(~np.isnan(times))]
         self.batch, self.grid = tuple(self.description["batch"]), read_grid(self.description)

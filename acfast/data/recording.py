@@ -13,6 +13,7 @@ import torch
 
 from acfast._output import PathLike, require_writable, whole_or_nothing
 from acfast.data.description import Description
+from acfast.data.layout import skeleton
 from acfast.data.reading import StoredRun
 from acfast.data.writing import BLOCK_BYTES, Frame, Stream, Writer
 from acfast.equations import Equation
@@ -67,7 +68,7 @@ def resume(
     """
     stored, target = StoredRun(path), Path(out or path)
     in_place = target.exists() and target.samefile(path)
-    if in_place and "shard" in stored.description:
+    if in_place and "dataset" in stored.description:
         raise ValueError(f"{path} is part of a data set; name another file to write")
     require_writable(target, overwrite or in_place)
     if len(stored.t) == 0:
@@ -136,7 +137,7 @@ def _stream(
         stream = Stream(writer, frames, range(writer.members), count)
         try:
             while not stream.finished:
-                stream.gather()
+                stream.gather(seconds=1)
                 stream.flush()
         except BaseException as error:
             with contextlib.suppress(
@@ -155,7 +156,9 @@ def _started(
     """A file with room for `frames`, which takes the name `path` only when it holds the `blocks`."""
     with contextlib.ExitStack() as stack:
         with whole_or_nothing(path, overwrite) as partial:
-            writer = Writer(stack.enter_context(partial.open("wb")), like, like.batch, frames, notes)
+            writer = Writer(
+                stack.enter_context(partial.open("wb")), skeleton(like, like.batch, frames, notes)
+            )
             done = 0
             for block in blocks:
                 writer.write_run(done, block)
