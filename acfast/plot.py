@@ -16,7 +16,7 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from acfast import _checks
-from acfast._output import PathLike, require_writable, whole_or_nothing
+from acfast._output import PathLike, whole_or_nothing
 from acfast._progress import progress_bar
 from acfast.data.families import phases
 from acfast.data.layout import AXES, as_array
@@ -26,6 +26,7 @@ from acfast.solution import Solution
 ANIMATIONS = {".gif": animation.PillowWriter, ".mp4": animation.FFMpegWriter}
 
 _COLOURS, _INK = "RdBu_r", "0.15"
+_STEADY = ("steady-state", "scadnn")  # schemes whose one frame has no time
 _PANEL = 2.3  # inches
 _SNAPSHOTS, _MOVIE_FRAMES, _DIAGRAM_ROWS = 4, 200, 1000
 
@@ -41,9 +42,7 @@ def plot(run: Solution, path: PathLike | None, times: Sequence[float] | None, ov
 
         return _draw(pyplot.figure(layout="constrained"), run, chosen or _snapshots(len(t)))
 
-    suffix = Path(path).suffix.lower()
-    _checks.one_of("a picture's extension", suffix, _extensions())
-    require_writable(path, overwrite)
+    suffix = require_picture(path)
     figure = Figure(layout="constrained")
     with whole_or_nothing(path, overwrite, suffix) as partial:
         if suffix in ANIMATIONS:
@@ -53,8 +52,14 @@ def plot(run: Solution, path: PathLike | None, times: Sequence[float] | None, ov
     return figure
 
 
-def _extensions() -> list[str]:
-    return sorted({*(f".{name}" for name in FigureCanvasBase.get_supported_filetypes()), *ANIMATIONS})
+def require_picture(path: PathLike) -> str:
+    """The extension of `path`, if it is that of a picture or an animation."""
+    known = {*(f".{name}" for name in FigureCanvasBase.get_supported_filetypes()), *ANIMATIONS}
+    return _checks.one_of("a picture's extension", Path(path).suffix.lower(), sorted(known))
+
+
+def _caption(run: Solution, frame: int) -> str:
+    return "steady state" if run.scheme in _STEADY else f"t = {run.t[frame]:g}"
 
 
 def _nearest(t: np.ndarray, times: Sequence[float]) -> list[int]:
@@ -79,7 +84,7 @@ def _draw(figure: Figure, run: Solution, frames: list[int]) -> Figure:
     if run.grid.ndim == 1:
         panels = _panels(figure, 3 if len(t) > 1 else 1)
         for frame in frames:
-            panels[len(t) > 1].plot(run.grid.points(0), as_array(run.u[frame]), label=f"t = {t[frame]:g}")
+            panels[len(t) > 1].plot(run.grid.points(0), as_array(run.u[frame]), label=_caption(run, frame))
         panels[len(t) > 1].set(xlabel="x", ylabel="u", xlim=run.grid.bounds[0])
         panels[len(t) > 1].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         if len(t) > 1:
@@ -97,7 +102,7 @@ def _draw(figure: Figure, run: Solution, frames: list[int]) -> Figure:
     for column, frame in enumerate(frames):
         panels = [figure.add_subplot(layout[row, column]) for row in range(rows)]
         images = _draw_cuts(panels, run.grid, cuts[column], scale, labelled=column == 0)
-        panels[0].set_title(f"t = {t[frame]:g}")
+        panels[0].set_title(_caption(run, frame))
     _draw_scale(images[0], figure.axes, aspect=20 * rows, pad=0.02, shrink=0.9)
     if curve:
         _draw_energy(figure.add_subplot(layout[-1, :]), run, frames)
@@ -129,7 +134,7 @@ def _animate(figure: Figure, run: Solution, frames: list[int], path: Path) -> No
             for update, cut in zip(show, _cuts(as_array(run.u[frame])), strict=True):
                 update(cut)
             curve.lines[-1].set_data(t[[frame]], energy[[frame]])
-            title.set_text(f"t = {t[frame]:g}")
+            title.set_text(_caption(run, frame))
             writer.grab_frame()
             bar.update()
 

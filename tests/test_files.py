@@ -155,6 +155,17 @@ def test_a_run_with_a_python_function_loads_and_goes_on_only_with_that_function(
     assert ac.load(path).t.tolist() == pytest.approx([0, 0.2, 0.4, 0.5, 0.6, 0.7])
 
 
+def test_a_run_of_ones_own_equation_loads(tmp_path):
+    class Slow(ac.AllenCahn):
+        def response(self, k2):
+            return 1 / (1 + k2)
+
+    (run := small_run(equation=Slow(0.2))).save(tmp_path / "run.h5")
+    assert torch.equal(ac.load(tmp_path / "run.h5").u, run.u)
+    with pytest.raises(ValueError, match="the equation of this run was the Python function"):
+        ac.data.resume(tmp_path / "run.h5", 1)
+
+
 def test_parts_of_a_run_and_a_folder_of_runs_load(tmp_path):
     first, second = small_run((2, 2)), small_run((), equation=ac.AllenCahn(0.3, 2.0))
     first.save(tmp_path / "a.h5")

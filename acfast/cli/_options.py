@@ -90,7 +90,8 @@ def add_draws(add: Any) -> None:
 
 def add_stepping(parser: argparse.ArgumentParser, *, required: bool) -> Any:
     """Returns the group's `add_argument`."""
-    add = parser.add_argument_group("time").add_argument
+    group = parser.add_argument_group("time")
+    add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
     add("--t-end", type=float, required=required, metavar="T", help="the time to stop at")
     add(
         "--save-every",
@@ -98,8 +99,8 @@ def add_stepping(parser: argparse.ArgumentParser, *, required: bool) -> Any:
         metavar="T",
         help="the time between frames (default: the first and last only)",
     )
-    add("--dt", type=float, help="a fixed step (default: steps adapt to rtol)")
-    add("--rtol", type=float, help="the tolerance of adaptive steps")
+    either("--dt", type=float, help="a fixed step (default: steps adapt to rtol)")
+    either("--rtol", type=float, help="the error allowed in an adaptive step (default: 1e-4)")
     add("--scheme", help="auto (default), imex-euler, ars222, ars443, etdrk4, sdirk3 or stabilised")
     add("--device", default="cpu", help="cpu (default), cuda, cuda:1 and so on")
     return add

@@ -28,6 +28,13 @@ class MissingFunction:
         )
 
 
+class MissingEquation(Equation):
+    """Stands in for an equation of the user's own class."""
+
+    def response(self, k2: Any) -> NoReturn:
+        MissingFunction("equation", "response")()
+
+
 def describe_grid(grid: Grid) -> Description:
     return {
         "shape": list(grid.shape),
@@ -49,14 +56,15 @@ def read_grid(data: Description) -> Grid:
 
 def describe_equation(equation: Equation) -> Description:
     """All of `equation`, except for parameters that differ among members, which are None."""
-    name = next(name for name, kind in EQUATIONS.items() if isinstance(equation, kind))
+    names = {kind: name for name, kind in EQUATIONS.items()}
+    name = names.get(type(equation), "python")
     data: Description = {"equation": name, "potential": _describe_potential(equation.potential)}
     for parameter in PARAMETERS:
         value = getattr(equation, parameter)
         data[parameter] = (
             None if getattr(value, "ndim", 0) else float(value.item() if hasattr(value, "item") else value)
         )
-    if isinstance(equation, AllenCahn):
+    if type(equation) is AllenCahn:
         source = None if equation.source is None else _describe_function(equation.source)
         data |= {"source": source, "conserve": equation.conserve}
     return data
@@ -67,7 +75,9 @@ def read_equation(data: Description, **parameters: Any) -> Equation:
     arguments = {name: data[name] for name in (*PARAMETERS, "conserve") if name in data} | parameters
     if data.get("source"):
         arguments["source"] = _read_function("source", data["source"])
-    return EQUATIONS[data["equation"]](potential=_read_potential(data["potential"]), **arguments)
+    return EQUATIONS.get(data["equation"], MissingEquation)(
+        potential=_read_potential(data["potential"]), **arguments
+    )
 
 
 def differences(old: Description, new: Description) -> str:

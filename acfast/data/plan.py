@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -66,8 +67,14 @@ class Plan:
         if not mix:
             raise ValueError("initial must name at least one family")
         self._families = [Family(each, equation.potential) if isinstance(each, str) else each for each in mix]
-        self.t_end, self._options = _checks.non_negative("t_end", t_end), options | {"device": device}
-        self.frames = len(frame_times(t_end, options["save_every"]))
+        self._options: dict[str, Any] = options | {"device": device}
+        times = frame_times(t_end, options["save_every"])
+        self.t_end, self.frames = times[-1], len(times)
+        if len(times) > 2 and not math.isclose(times[-1] - times[-2], times[1], rel_tol=1e-6):
+            warnings.warn(
+                "t_end is no multiple of save_every, so the last frame is closer than the others",
+                stacklevel=3,
+            )
         self.frame_bytes = grid.size * dtype.itemsize
 
         points = min(max(BLOCK_BYTES // (self.frames * dtype.itemsize), _CHUNK_POINTS[0]), _CHUNK_POINTS[1])
