@@ -151,6 +151,8 @@ def test_a_run_with_a_python_function_loads_and_goes_on_only_with_that_function(
     with pytest.raises(ValueError, match=f"the {next(iter(function))} of this run was the Python function"):
         ac.data.resume(path, 0.7)
     assert torch.equal(ac.load(path).u, run.u)
+    with pytest.raises(ValueError, match="another equation"):
+        ac.data.resume(path, 0.7, equation=ac.AllenCahn(0.3, **function))
     ac.data.resume(path, 0.7, equation=equation)
     assert ac.load(path).t.tolist() == pytest.approx([0, 0.2, 0.4, 0.5, 0.6, 0.7])
 
@@ -222,6 +224,10 @@ class TestRecording:
         loaded = ac.load(tmp_path / "run.h5")
         assert torch.equal(loaded.u, self.expected().u[:, : len(loaded.t)])
         assert [path.name for path in tmp_path.iterdir()] == ["run.h5"]
+        inode = (tmp_path / "run.h5").stat().st_ino
+        ac.data.resume(tmp_path / "run.h5")
+        torch.testing.assert_close(ac.load(tmp_path / "run.h5").u, self.expected().u, rtol=0, atol=1e-6)
+        assert (tmp_path / "run.h5").stat().st_ino == inode  # so it needed no room for a copy
 
     def test_a_breakdown_keeps_the_good_frames(self, tmp_path):
         equation = ac.AllenCahn(0.2, potential=ac.Polynomial([0, 0, 0, 0, -1]))

@@ -1,12 +1,12 @@
 """Makes data sets: many runs, solved in parallel and streamed to shards."""
 
-import concurrent.futures
 import dataclasses
 import functools
 import json
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ from acfast.grid import Grid
 from acfast.solvers import DEFAULT_RTOL, SolverError
 
 _MEMORY = 600e6  # for all the threads of a process
+_BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 
 
 def generate(
@@ -132,25 +133,21 @@ class _Crew:
     """
 
     def __init__(self, folder: Path, plan: Plan, solvers: int) -> None:
-        self._folder, self._plan, self._size = folder, plan, 2 * solvers
+        self._folder, self._plan = folder, plan
+        self._size = solvers * (2 if plan.memory <= _MEMORY else 1)  # a large grid is too dear to hold twice
         self._solving, self._stopped = threading.Semaphore(solvers), threading.Event()
         self._own = threading.local()
 
     def make(self, shards: list[Shard], show: bool) -> None:
         before = torch.get_num_threads()
-        pool = concurrent.futures.ThreadPoolExecutor(
-            self._size, initializer=torch.set_num_threads, initargs=(1,)
-        )
-        total, layout = (
-            sum(len(s.members) for s in shards),
-            "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]",
-        )
-        with progress_bar(total, show=show, bar_format=layout, smoothing=0) as bar, warnings.catch_warnings():
+        pool = ThreadPoolExecutor(self._size, initializer=torch.set_num_threads, initargs=(1,))
+        total = sum(len(shard.members) for shard in shards)
+        with progress_bar(total, show=show, bar_format=_BAR, smoothing=0) as bar, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "the grid is too coarse")  # the plan has said so once
             try:
                 bones = functools.cache(self._skeleton)
                 jobs = [pool.submit(self._write, s, bones(len(s.members)), bar.update) for s in shards]
-                for job in concurrent.futures.as_completed(jobs):
+                for job in as_completed(jobs):
                     job.result()
             finally:
                 self._stopped.set()
@@ -161,34 +158,29 @@ class _Crew:
         plan, members = self._plan, range(count)
         like = dataclasses.replace(plan.like, equation=plan.equation(members))
         notes = plan.notes | {"dataset": folders.digest(plan.settings)}
-        return skeleton(
-            like, (count,), plan.frames, notes, plan.particulars(members) | {MOMENTS: np.zeros((2, 3))}
-        )
+        extras = plan.particulars(members) | {MOMENTS: np.zeros((2, 3))}
+        return skeleton(like, (count,), plan.frames, notes, extras)
 
     def _write(self, shard: Shard, bones: Skeleton, advance: Callable[[float], object]) -> None:
-        plan, moments = self._plan, np.zeros((2, 3))
-        with (
-            whole_or_nothing(self._folder / shard.name, overwrite=True) as partial,
-            partial.open("wb") as file,
-        ):
+        plan, path, moments = self._plan, self._folder / shard.name, np.zeros((2, 3))
+        with whole_or_nothing(path, overwrite=True) as partial, partial.open("wb") as file:
             writer = Writer(file, bones, past_cache=True)
-            for name, values in (
-                plan.particulars(shard.members) | {EPS: plan.equation(shard.members).eps}
-            ).items():
-                writer.write(name, (), values)
             for chunk in plan.chunks(shard):
                 rows = range(chunk.start - shard.members.start, chunk.stop - shard.members.start)
-                stream = Stream(
-                    writer, self._solve(chunk, advance), rows, memory=getattr(self._own, "memory", None)
-                )
-                self._own.memory, before = stream.memory, None
-                while not stream.finished:
-                    with self._solving:
-                        stream.gather()
-                    add_moments(moments, stream.block, before)
-                    before = stream.block[:, -1].copy()
-                    stream.flush()
-            writer.write(MOMENTS, (), moments)
+                self._drain(writer, self._solve(chunk, advance), rows, moments)
+            rest = {EPS: plan.equation(shard.members).eps, MOMENTS: moments}
+            for name, values in (plan.particulars(shard.members) | rest).items():
+                writer.write(name, (), values)
+
+    def _drain(self, writer: Writer, frames: Iterator[Frame], rows: range, moments: np.ndarray) -> None:
+        stream = Stream(writer, frames, rows, memory=getattr(self._own, "memory", None))
+        self._own.memory, before = stream.memory, None
+        while not stream.finished:
+            with self._solving:
+                stream.gather()
+            add_moments(moments, stream.block, before)
+            before = stream.block[:, -1].copy()
+            stream.flush()
 
     def _solve(self, chunk: range, advance: Callable[[float], object]) -> Iterator[Frame]:
         shown = 0.0
@@ -196,10 +188,8 @@ class _Crew:
         def reached(t: float) -> None:
             nonlocal shown
             if self._stopped.is_set():
-                raise concurrent.futures.CancelledError
-            done = (
-                len(chunk) * t / (self._plan.t_end or 1) * (1 - 1e-9)
-            )  # tqdm objects to a sum beyond its total
+                raise CancelledError
+            done = len(chunk) * 0.999999 * t / (self._plan.t_end or 1)  # tqdm objects to passing its total
             advance(done - shown)
             shown = done
 

@@ -98,9 +98,15 @@ def skeleton(
         file.flush()
         if field.size:
             field[(0,) * field.ndim] = 0  # gives the field its place
-        arrays = {name: file[name] for name in (TIME, FIELD, ENERGY, EPS, *extras)}
-        slots = {name: Slot(a.id.get_offset() or 0, a.shape, a.dtype) for name, a in arrays.items()}
-    return Skeleton(image.getvalue(), slots)
+        places = slots(file, *extras)
+    return Skeleton(image.getvalue(), places)
+
+
+def slots(file: h5py.File, *extras: str) -> dict[str, Slot]:
+    arrays = {name: file[name] for name in (TIME, FIELD, ENERGY, EPS, *extras)}
+    return {
+        name: Slot(array.id.get_offset() or 0, array.shape, array.dtype) for name, array in arrays.items()
+    }
 
 
 def _varying(item: Any, sample: bool = False, time: bool = False) -> Any:

@@ -87,7 +87,8 @@ class Plan:
         # One member of each family, at the narrowest eps, brings out mistakes before anything is written.
         narrowest = dataclasses.replace(equation, eps=self._eps_range[0]) if self._eps_range else equation
         samples = self._fields(range(len(mix)))
-        first = next(trajectory(narrowest, grid, samples, t_end, **self._options))
+        for sample in samples:
+            first = next(trajectory(narrowest, grid, sample, t_end, **self._options))
         names = " ".join(each if isinstance(each, str) else "python" for each in mix)
         start = opening(first, narrowest, grid, options)
         self.like = dataclasses.replace(start, seed=self._seed, initial=names)

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from acfast._output import PathLike, require_writable, whole_or_nothing
-from acfast.data.description import Description
-from acfast.data.layout import skeleton
+from acfast._progress import progress_bar
+from acfast.data.description import Description, describe_equation, differences
+from acfast.data.layout import Skeleton, Slot, skeleton, slots
 from acfast.data.reading import StoredRun
 from acfast.data.writing import BLOCK_BYTES, Frame, Stream, Writer
-from acfast.equations import Equation
+from acfast.equations import Equation, require_equation
 from acfast.grid import Grid
 from acfast.solution import Solution
 from acfast.solvers import DEFAULT_RTOL, frame_times, trajectory
@@ -42,7 +43,9 @@ def record(
     require_writable(path, overwrite)
     frames = trajectory(equation, grid, u0, t_end, **options)
     start = dataclasses.replace(opening(next(frames), equation, grid, options), seed=seed, initial=initial)
-    _stream(Path(path), overwrite, start, [start], 1, frames, t_end, options.get("save_every"))
+    total, notes = _schedule(start, 1, t_end, options.get("save_every"))
+    with _new_file(Path(path), overwrite, start, [start], total, notes) as writer:
+        _stream(Path(path), writer, frames, 1, notes)
 
 
 def resume(
@@ -83,12 +86,21 @@ def resume(
 
     save_every = _interval(stored) if save_every is None else save_every
     method = {name: value for name in ("scheme", "dt", "rtol") if (value := getattr(last, name)) is not None}
-    like = dataclasses.replace(last, equation=equation or last.equation, steps=None)
+    like = dataclasses.replace(last, equation=_restored(last.equation, equation), steps=None)
     u0 = last.u.squeeze(len(last.batch))
     options = {"t_start": now, "save_every": save_every, "device": device, "progress": progress, **method}
     frames = trajectory(like.equation, like.grid, u0, t_end, **options)
     next(frames)  # the file has that one
-    _stream(target, overwrite or in_place, like, _blocks(stored), len(stored.t), frames, t_end, save_every)
+    total, notes = _schedule(like, len(stored.t), t_end, save_every)
+    with stored.open() as file:
+        places = slots(file)
+    has_room = total == stored.planned and all(slot.offset for slot in places.values())  # none if compressed
+    if in_place and has_room and notes.items() <= stored.description.items():
+        opened = _old_file(stored, places)
+    else:
+        opened = _new_file(target, overwrite or in_place, like, _blocks(stored), total, notes)
+    with opened as writer:
+        _stream(target, writer, frames, len(stored.t), notes)
 
 
 def opening(first: Frame, equation: Equation, grid: Grid, options: dict[str, Any]) -> Solution:
@@ -119,55 +131,62 @@ def _blocks(stored: StoredRun) -> Iterator[Solution]:
     return (stored.solution(frames=slice(k, k + length)) for k in range(0, len(stored.t), length))
 
 
-def _stream(
-    path: Path,
-    overwrite: bool,
-    like: Solution,
-    earlier: Iterable[Solution],
-    count: int,
-    frames: Iterator[Frame],
-    t_end: float,
-    save_every: float | None,
-) -> None:
-    """Write the blocks `earlier`, `count` frames that end with `like`, and then the `frames` that follow."""
-    total = count - 1 + len(frame_times(t_end, save_every, float(like.t[0])))
-    require_disk_space(path, total * like.u.nbytes, "raise save_every")
-    notes = {"t_end": float(t_end), "save_every": save_every and float(save_every)}
-    with _started(path, overwrite, like, earlier, total, notes) as writer:
-        stream = Stream(writer, frames, range(writer.members), count)
-        try:
-            while not stream.finished:
-                stream.gather(seconds=1)
-                stream.flush()
-        except BaseException as error:
-            with contextlib.suppress(
-                OSError
-            ):  # on a full disk the file keeps its empty room, which `load` skips
-                stream.flush()
-                _trim(StoredRun(path), notes)
-            error.add_note(f"{path} holds the run up to t = {StoredRun(path).t[-1]:g}")
-            raise
+def _restored(saved: Equation, given: Equation | None) -> Equation:
+    """The `given` equation, if all that it adds to the `saved` one is its Python functions."""
+    old, new = describe_equation(saved), describe_equation(require_equation(given or saved))
+    functions = {key: new.get(key) for key in ("source", "potential") if "python" in (old.get(key) or {})}
+    if unlike := differences(old | functions, new):
+        raise ValueError(f"the run had another equation ({unlike}); start a new run from its last frame")
+    return given or saved
+
+
+def _schedule(last: Solution, count: int, t_end: float, save_every: float | None) -> tuple[int, Description]:
+    """The frames in all of a run that has `count` up to the `last`, and the notes that let it be resumed."""
+    total = count - 1 + len(frame_times(t_end, save_every, float(last.t[0])))
+    return total, {"t_end": float(t_end), "save_every": save_every and float(save_every)}
+
+
+def _stream(path: Path, writer: Writer, frames: Iterator[Frame], first: int, notes: Description) -> None:
+    stream = Stream(writer, frames, range(writer.members), first)
+    try:
+        while not stream.finished:
+            stream.gather(seconds=1)
+            stream.flush()
+    except BaseException as error:
+        with contextlib.suppress(OSError):  # on a full disk the file keeps its empty room
+            stream.flush()
+            _trim(StoredRun(path), notes)
+        error.add_note(f"{path} holds the run up to t = {StoredRun(path).t[-1]:g}")
+        raise
 
 
 @contextlib.contextmanager
-def _started(
+def _new_file(
     path: Path, overwrite: bool, like: Solution, blocks: Iterable[Solution], frames: int, notes: Description
 ) -> Iterator[Writer]:
     """A file with room for `frames`, which takes the name `path` only when it holds the `blocks`."""
+    require_disk_space(path, frames * like.u.nbytes, "make room, or raise save_every")
+    bones, done = skeleton(like, like.batch, frames, notes), 0
     with contextlib.ExitStack() as stack:
         with whole_or_nothing(path, overwrite) as partial:
-            writer = Writer(
-                stack.enter_context(partial.open("wb")), skeleton(like, like.batch, frames, notes)
-            )
-            done = 0
-            for block in blocks:
-                writer.write_run(done, block)
-                done += len(block.t)
+            writer = Writer(stack.enter_context(partial.open("wb")), bones)
+            with progress_bar(frames, "copying", delay=1, unit="frame") as bar:
+                for block in blocks:
+                    writer.write_run(done, block)
+                    done += len(block.t)
+                    bar.update(len(block.t))
         yield writer
+
+
+@contextlib.contextmanager
+def _old_file(stored: StoredRun, places: dict[str, Slot]) -> Iterator[Writer]:
+    """The file itself, which still has the room that a kill or a full disk left empty."""
+    with stored.path.open("r+b") as file:
+        yield Writer(file, Skeleton(b"", places))
 
 
 def _trim(stored: StoredRun, notes: Description) -> None:
     """Drop the room for frames that never came, which other programs would take for zeros."""
-    like = stored.solution(frames=slice(0))
-    with _started(stored.path, True, like, _blocks(stored), len(stored.t), notes):
+    like = stored.solution(frames=slice(1))
+    with _new_file(stored.path, True, like, _blocks(stored), len(stored.t), notes):
         pass

@@ -5,6 +5,7 @@ the file ever changes, and neither a kill nor a full disk can damage it. A frame
 """
 
 import math
+import os
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
@@ -30,7 +31,7 @@ def save(solution: Solution, path: PathLike, *, overwrite: bool = False) -> None
 
 
 class Writer:
-    """Fills an empty `file` from a skeleton. `past_cache` suits a thread that is free to wait for the disk."""
+    """Fills a `file` from a skeleton. `past_cache` suits a thread that is free to wait for the disk."""
 
     def __init__(self, file: BinaryIO, bones: Skeleton, past_cache: bool = False) -> None:
         self.slots, self._descriptor = bones.slots, file.fileno()
@@ -38,7 +39,7 @@ class Writer:
         offset, shape, dtype = self.slots[FIELD]
         self.members, self.frames = shape[:2]
         put(self._descriptor, 0, np.frombuffer(bones.start, np.uint8))
-        file.truncate(max(len(bones.start), offset + math.prod(shape) * dtype.itemsize))
+        file.truncate(max(file.seek(0, os.SEEK_END), offset + math.prod(shape) * dtype.itemsize))
 
     def write(self, name: str, index: Sequence[int], values: Any) -> None:
         """Lay `values` end to end in the array `name`, from `index` of its leading axes on."""
