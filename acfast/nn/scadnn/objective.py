@@ -95,7 +95,9 @@ class Energy(Objective):
         # The paper takes the energy as it is. On grids of our own it is per volume and per height of the wells.
         self.unit = self.volume * problem.stiffness * problem.half**2 if recipe.resolution else 1.0
 
-        self.hold = hold
+        self.hold, self.correction = hold, None
+        if problem.walls and recipe.resolution and recipe.derivatives == "fused":
+            self.correction = network.place(problem.wall_correction(grid).flatten() * grid.cell_volume)
         if hold.interfaces:
             self.averages = network.place(torch.stack([i.weights(grid) for i in hold.interfaces]))
         # Each hold is weighted by the share of the volume that it acts on.
@@ -132,6 +134,8 @@ class Energy(Objective):
 
     def _terms(self, u: Tensor, energy: Tensor) -> Terms:
         problem, recipe, terms = self.problem, self.recipe, {"energy": energy}
+        if self.correction is not None:
+            energy = energy + self.correction @ (u - problem.middle)
         loss = recipe.energy_weight / self.unit * (energy - problem.floor * self.volume)
         if recipe.variance_weight:
             terms["variance"] = losses.variance_loss(u / problem.half, recipe.variance_threshold)

@@ -5,8 +5,9 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
-from acfast import _checks
+from acfast import _checks, ops
 from acfast.equations import AllenCahn, Equation, require_equation
 from acfast.grid import Dirichlet, Grid, require_grid
 from acfast.potentials import BulkEnergy
@@ -16,6 +17,7 @@ class Problem:
     """An equation on a domain.
 
     Attributes:
+        walls: The two values of each Dirichlet axis.
         wells: The phases that can coexist: the two deepest minima of F, and any as deep as those.
         levels: The value of `u` that marks the interface between each well and the next.
         phases: The first two wells, or else a range that the solution is expected to span.
@@ -30,8 +32,12 @@ class Problem:
         self.sides = [high - low for low, high in grid.bounds]
         self.wells, self.levels = _wells_and_levels(self.potential)
 
-        fixed = [bc if isinstance(bc, Dirichlet) else Dirichlet() for bc in grid.bc if bc not in _FREE]
-        values = [*self.wells, *(value for bc in fixed for value in (bc.low, bc.high))]
+        self.walls = {
+            axis: (bc.low, bc.high) if isinstance(bc, Dirichlet) else (0.0, 0.0)
+            for axis, bc in enumerate(grid.bc)
+            if bc not in _FREE
+        }
+        values = [*self.wells, *itertools.chain(*self.walls.values())]
         if not values:
             raise ValueError("the potential has no minimum and no wall fixes u, so the energy has no minimum")
         low, high = self.wells[:2] if self.levels else (min(values), max(values))
@@ -52,8 +58,22 @@ class Problem:
         concavity = self.potential.concavity() or self.stiffness
         return math.sqrt(concavity / (across_walls + one_more_node)) / self.eps
 
-    def regrid(self, shape: Sequence[int], spectral: bool = True) -> Grid:
-        return Grid(shape, self.grid.bounds, self.grid.bc, spectral=spectral)
+    def wall_correction(self, grid: Grid) -> Tensor:
+        """What to add to `μ` on one of our spectral grids, to make it fourth order at Dirichlet walls.
+
+        A sine series has no curvature at a wall, but a steady state has `ε² u'' = F'(u)` there. So a cubic with
+        that curvature is differentiated exactly, and only the rest of the field as a series.
+        """
+        total = torch.zeros(grid.shape, dtype=torch.float64)
+        for axis, values in self.walls.items():
+            line = Grid(grid.shape[axis], (0, 1), "dirichlet", spectral=True)
+            for value, s in zip(values, (1 - line.points(0), line.points(0)), strict=True):
+                error = ops.laplacian((s**3 - s) / 6, line) - s
+                total.movedim(axis, -1).add_(error, alpha=float(self.potential.derivative(value)))
+        return total
+
+    def regrid(self, shape: Sequence[int]) -> Grid:
+        return Grid(shape, self.grid.bounds, self.grid.bc, spectral=True)
 
 
 _FREE = ("periodic", "neumann")

@@ -89,7 +89,7 @@ def judge(network: Network, problem: Problem, training_grid: Grid, tolerance: fl
     u = network.on(grid).double()
     if not u.isfinite().all():
         raise TrainingError("training broke down in its last step; lower the learning rate", network.history)
-    mu = ops.chemical_potential(u, grid, problem.eps, problem.potential)
+    mu = ops.chemical_potential(u, grid, problem.eps, problem.potential) + problem.wall_correction(grid).to(u)
     averaged = ops.resolvent(mu, grid.with_walls("dirichlet"), problem.width**2 / 2)
     relative = float(averaged.abs().max()) / (problem.stiffness * problem.half)
     at_rest = relative <= tolerance

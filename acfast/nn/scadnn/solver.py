@@ -114,6 +114,8 @@ def _train(trainer: Trainer, start: Start | None, found: list[Interface] | None)
         spacing = max(problem.sides) / _layers(kept, problem)
         width = min(interfaces.clearance(kept, problem.grid) / 8, spacing / 4)
         widening = min(width / problem.width, problem.widening_at_onset() / 2)
+        if start and start.defies_walls():
+            widening = 1.0  # or the walls' own interfaces would sweep the others away
         return [abs(force) for force in trainer.descend(start, Hold(held), widening)]
 
     # Interfaces that cross are a saddle of many directions, so it takes a hold on each arm to keep them.
@@ -137,15 +139,22 @@ def _hold_nothing(trainer: Trainer, start: Start | None) -> Hold:
 
 def _hold_balance(trainer: Trainer, start: Start | None) -> Hold:
     problem, recipe, hold = trainer.problem, trainer.recipe, Hold(balance=0.0)
-    (force,) = trainer.descend(start, hold, _BELOW_ONSET * problem.widening_at_onset())
+    onset = problem.widening_at_onset()
+    (force,) = trainer.descend(start, hold, _BELOW_ONSET * onset)
     if not (recipe.resolution and _has_settled(trainer)):
         return hold
-    uniform = is_uniform(trainer.network.on(trainer.grid), problem)
+    if _is_uniform(trainer) and onset > 1:  # as in a shallow well between the phases, which traps weak waves
+        (force,) = trainer.descend(start, hold, onset / 4, variance_threshold=0.8)
+    uniform = _is_uniform(trainer)
     if abs(force) <= recipe.tolerance / 10 and not uniform:
         return hold
     if problem.grid.has_fixed_walls:
         return _hold_nothing(trainer, start)  # the walls decide between the phases
     return hold if uniform else _slide(trainer, force)
+
+
+def _is_uniform(trainer: Trainer) -> bool:
+    return is_uniform(trainer.network.on(trainer.grid), trainer.problem)
 
 
 def _has_settled(trainer: Trainer) -> bool:
@@ -167,7 +176,7 @@ def _slide(trainer: Trainer, force: float) -> Hold:
             break
         kept = copy.deepcopy(trainer.network.state_dict()), trainer.grid
         (pull,) = trainer.settle(Hold(balance=guess))
-        if is_uniform(trainer.network.on(trainer.grid), trainer.problem):
+        if _is_uniform(trainer):
             trainer.network.load_state_dict(kept[0])
             trainer.grid, far, guess = kept[1], guess, (near + guess) / 2
             continue

@@ -43,6 +43,17 @@ class Start:
             return None
         return interfaces.find(smooth, smooth, grid, levels)
 
+    def defies_walls(self) -> bool:
+        """Whether a Dirichlet wall is well inside another phase than the field beside it, and so sheds an interface."""
+        problem = self.problem
+        return any(
+            abs(value - level) > problem.half / 2
+            and (value - level) * (self.u.select(axis, end).mean() - level) < 0
+            for axis, values in problem.walls.items()
+            for value, end in zip(values, (0, -1), strict=True)
+            for level in problem.levels
+        )
+
     def outline(self, grid: Grid, width: float) -> Tensor:
         """On `grid`, the phase that each point starts in, blurred over `width` so that few points resolve it."""
         u, problem = self.u, self.problem

@@ -31,8 +31,11 @@ class Trainer:
         self.progress, self.steps = progress, 0
         self.history: History = {"loss": []}
 
-    def descend(self, start: Start | None, hold: Hold, widening: float) -> list[float]:
-        """Train a new network, beginning at `widening` times ε, and return the forces on what is held."""
+    def descend(self, start: Start | None, hold: Hold, widening: float, **opening: float) -> list[float]:
+        """Train a new network, beginning at `widening` times ε, and return the forces on what is held.
+
+        `opening` has settings for the first stage alone.
+        """
         problem, recipe = self.problem, self.recipe
         self.network = self._new_network()
         if not recipe.resolution:
@@ -45,11 +48,13 @@ class Trainer:
         early = recipe.changed(
             epochs=math.ceil(_EARLY_EPOCHS * recipe.epochs), min_change=max(recipe.min_change, _EARLY_CHANGE)
         )
-        grid = self._resolving(widening, recipe.resolution, trim=False)
+        grid = self._resolving(widening, _EARLY_RESOLUTION * recipe.resolution, trim=False)
         if start:
             self._pretrain(grid, start.outline(grid, widening * problem.width), problem.half)
         # The first stage chooses between patterns whose energies differ little, so it is as strict as can be.
-        self._minimise(recipe.changed(min_change=max(recipe.min_change, 1e-7)), grid, widening, hold)
+        self._minimise(
+            recipe.changed(min_change=max(recipe.min_change, 1e-7), **opening), grid, widening, hold
+        )
         for stage in range(1, count + 1):
             factor = widening ** (1 - stage / count)
             grid = self._resolving(factor, _EARLY_RESOLUTION * recipe.resolution)
@@ -85,7 +90,7 @@ class Trainer:
                 with_slopes(self.network, self.network.place(points_of(self.grid)))[1].detach().abs().amax(0)
             )
             shares = (2 * slopes / slopes.max()).nan_to_num(1).clamp(max=1).tolist()
-        least = 16 if ndim == 1 else 6
+        least = 24 if ndim == 1 else 6
         widths = [
             share * side / (widening * problem.width)
             for share, side in zip(shares, problem.sides, strict=True)
