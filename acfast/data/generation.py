@@ -72,10 +72,13 @@ def generate(
     folder, where = Path(out), own_device(device)
     options = {"save_every": save_every, "dt": dt, "scheme": scheme, "rtol": rtol}
     plan = Plan(equation, grid, count, t_end, initial, eps_range, split, seed, dtype, where, **options)
+    fitting = max(1, int(_MEMORY // plan.memory))
     if threads is None:
-        fitting = int(_MEMORY // plan.memory)
-        threads = max(1, min(torch.get_num_threads(), fitting)) if where.type == "cpu" else 1
+        threads = min(torch.get_num_threads(), fitting) if where.type == "cpu" else 1
     solvers = _checks.integer("threads", threads, least=1)
+    crew = _Crew(
+        folder, plan, solvers, spares=max(0, min(solvers, fitting - solvers)) if where.type == "cpu" else 1
+    )
 
     with joined() as processes:
         for settings in processes.each(lambda: plan.settings):
@@ -83,7 +86,7 @@ def generate(
                 raise ValueError(f"another process was given other settings: {unlike}")
         mine = processes.first(lambda: _claim(folder, plan))[processes.rank :: processes.count]
         try:
-            processes.each(lambda: _Crew(folder, plan, solvers).make(mine, progress and processes.rank == 0))
+            processes.each(lambda: crew.make(mine, progress and processes.rank == 0))
         except (KeyboardInterrupt, OSError) as error:
             error.add_note(f"the whole shards in {folder} are kept, and the same command finishes the job")
             raise
@@ -129,12 +132,11 @@ def _finish(folder: Path, plan: Plan) -> None:
 class _Crew:
     """Threads that each make one shard at a time, on one torch thread, so that no sum depends on their number.
 
-    There are twice as many as may solve at once. One that turns to writing hands its place to another.
+    Only `solvers` of them solve at once. One that turns to writing hands its place to one of the `spares`.
     """
 
-    def __init__(self, folder: Path, plan: Plan, solvers: int) -> None:
-        self._folder, self._plan = folder, plan
-        self._size = solvers * (2 if plan.memory <= _MEMORY else 1)  # a large grid is too dear to hold twice
+    def __init__(self, folder: Path, plan: Plan, solvers: int, spares: int) -> None:
+        self._folder, self._plan, self._size = folder, plan, solvers + spares
         self._solving, self._stopped = threading.Semaphore(solvers), threading.Event()
         self._own = threading.local()
 

@@ -30,7 +30,7 @@ Initial = str | Callable[[Grid, None, int], Any]
 # A chunk is solved as one batch, whose members share their adaptive steps.
 # Within these limits, it is as large as lets all its frames go to disk in one piece.
 _CHUNK_POINTS, _CHUNK_MEMBERS, _ACCELERATOR_FACTOR = (2**16, 2**18), 1024, 64
-_COPIES = 30  # of its fields, that a solve holds
+_COPIES, _IMPLICIT_BYTES = 40, 600  # what a solve holds: fields, or bytes a point if it may turn implicit
 _SHARD_BYTES, _SHARDS = 2**28, 64  # shards grow to this size only once there are enough to go round
 
 
@@ -128,11 +128,11 @@ class Plan:
 
     @property
     def memory(self) -> int:
-        """The bytes that it takes to solve one chunk while another is written."""
-        field = self.chunk * self.frame_bytes
-        if self.frames * field <= BLOCK_BYTES:
-            return (_COPIES + 2 * self.frames) * field
-        return 2 * (_COPIES * field + BLOCK_BYTES)
+        """The bytes that a thread may need to solve a chunk and to hold a block of its frames."""
+        scheme, field = self.like.scheme, self.chunk * self.frame_bytes
+        implicit = scheme == "sdirk3" or (scheme == "auto" and self.like.dt is None)
+        solver = _IMPLICIT_BYTES * self.chunk * self._grid.size if implicit else _COPIES * field
+        return solver + min(self.frames * field, BLOCK_BYTES)
 
     def chunks(self, shard: Shard) -> list[range]:
         return _parts(shard.members, self.chunk)
