@@ -13,7 +13,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
-from matplotlib.ticker import MaxNLocator
 
 from acfast import _checks
 from acfast._output import PathLike, whole_or_nothing
@@ -186,6 +185,7 @@ def _draw_cuts(
         others = [axis for axis in range(grid.ndim) if axis not in plane]
         where = "".join(f"  (at {AXES[a]} = {grid.points(a)[grid.shape[a] // 2]:.3g})" for a in others)
         panel.set(xlabel=AXES[plane[0]], ylabel=AXES[plane[1]] + where if labelled else None)
+        panel.locator_params(nbins=3)
         panel.tick_params(labelleft=labelled)
     return images
 
@@ -201,7 +201,8 @@ def _draw_diagram(panel: Axes, run: Solution) -> None:
 
 
 def _draw_scale(image: ScalarMappable, panels: list[Axes], **placement: Any) -> None:
-    bar = panels[0].figure.colorbar(image, ax=panels, ticks=MaxNLocator(4), **placement)
+    ticks = np.linspace(*image.get_clim(), 3)
+    bar = panels[0].figure.colorbar(image, ax=panels, ticks=ticks, format="%.3g", **placement)
     bar.set_label("u", rotation=0)
 
 
