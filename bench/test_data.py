@@ -23,8 +23,8 @@ SETS = {
     "usual": (ac.AllenCahn(0.02), ac.Grid((64, 64)), 1000, 10, {"save_every": 1}),
     "lines": (ac.AllenCahn(0.01), ac.Grid(256), 8192, 10, {"save_every": 0.1}),
     "volumes": (ac.AllenCahn(0.04), ac.Grid((32, 32, 32), bc="neumann"), 128, 10, {"save_every": 0.25}),
-    "spinodal": (ac.CahnHilliard(0.02), ac.Grid((64, 64)), 256, 0.01, {"save_every": 0.0002}),
-    "euler-50-steps": (ac.AllenCahn(0.02), ac.Grid((64, 64)), 1024, 50, {"save_every": 1, **EULER}),
+    "spinodal-short": (ac.CahnHilliard(0.02), ac.Grid((64, 64)), 256, 0.01, {"save_every": 0.0002}),
+    "spinodal-long": (ac.CahnHilliard(0.02), ac.Grid((64, 64)), 1024, 0.01, {"save_every": 0.0002}),
     "euler-10-steps": (ac.AllenCahn(0.02), ac.Grid((64, 64)), 1024, 10, {"save_every": 0.2, **EULER}),
     "euler-1-step": (ac.AllenCahn(0.02), ac.Grid((64, 64)), 1024, 1, {"save_every": 0.02, **EULER}),
 }
@@ -94,10 +94,10 @@ def test_writing_overlaps_solving(name, tmp_path, report):
 @pytest.mark.parametrize("count", [1000, 10000])
 def test_memory(count, tmp_path, report):
     command = [sys.executable, "-m", "acfast", *USUAL.split(), "--count", str(count), "--out", str(tmp_path)]
+    # A child starts with its parent's peak, so a small process comes between.
+    watch = "import resource as r, subprocess as s, sys; s.check_call(sys.argv[1:]); print(r.getrusage(-1).ru_maxrss)"
     started = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
-    assert status == 0
-    peak = usage.ru_maxrss * 1024 / 1e6
+    peak = int(subprocess.check_output([sys.executable, "-c", watch, *command]).split()[-1]) * 1024 / 1e6
     report(
         f"{count} members: {time.perf_counter() - started:.1f} s, and at most {peak:.0f} MB (goal 1000 MB)"
     )

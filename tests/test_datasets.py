@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import socket
@@ -164,6 +165,14 @@ def test_a_shard_that_is_cut_short_is_noticed_and_made_again(folder, tmp_path):
     shutil.copy(other, shard)
     with pytest.raises(ValueError, match="not that shard"):
         ac.load(copy)
+
+
+def test_an_edited_list_of_shards_is_not_taken_for_whole(folder, tmp_path):
+    manifest = json.loads((folder / "dataset.json").read_text())
+    del manifest["shards"]["train"]["data/train/shard-00001.h5"]
+    (shutil.copytree(folder, tmp_path / "copy") / "dataset.json").write_text(json.dumps(manifest))
+    with pytest.raises(ValueError, match="has been edited"):
+        ac.load(tmp_path / "copy")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from acfast._output import PathLike
+from acfast._output import PathLike, whole_or_nothing
 from acfast.data.description import Description, differences
 from acfast.data.reading import ALL, StoredRun, gather, require_known_format
 from acfast.solution import Solution, member_index
@@ -73,17 +73,25 @@ def stored_runs(path: PathLike, split: str | None = None) -> list[StoredRun]:
 
 
 def read_manifest(folder: Path) -> Description:
+    path = folder / MANIFEST
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
+        manifest = json.loads(path.read_bytes())
         version = manifest["acfast_format"]
     except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{folder / MANIFEST} is damaged, or was not written by acfast: {error}") from None
-    require_known_format(folder / MANIFEST, version)
+        raise ValueError(f"{path} is damaged, or was not written by acfast: {error}") from None
+    require_known_format(path, version)
+    if manifest.pop("digest", None) != digest(manifest):
+        raise ValueError(f"{path} has been edited; put it back as it was, or load the shards singly")
     return manifest
 
 
+def write_manifest(folder: Path, manifest: Description) -> None:
+    with whole_or_nothing(folder / MANIFEST) as partial:
+        partial.write_text(json.dumps(manifest | {"digest": digest(manifest)}, indent=1) + "\n")
+
+
 def digest(settings: Description) -> str:
-    """What marks a shard as one of this data set and no other."""
+    """A short mark that changes with any of the `settings`."""
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 

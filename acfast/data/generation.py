@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -106,8 +105,7 @@ def _claim(folder: Path, plan: Plan) -> list[Shard]:
             raise FileExistsError(f"{folder} is neither an empty folder nor a data set; choose another name")
         require_disk_space(folder, plan.count * size, remedy)
         folder.mkdir(parents=True, exist_ok=True)
-        with whole_or_nothing(folder / folders.MANIFEST) as partial:
-            partial.write_text(json.dumps(plan.manifest, indent=1) + "\n")
+        folders.write_manifest(folder, plan.manifest)
     if unlike := differences(folders.read_manifest(folder)["settings"], plan.settings):
         raise FileExistsError(
             f"{folder} holds a data set with other settings ({unlike}); choose another folder"

@@ -29,11 +29,12 @@ def statistics(folder: PathLike) -> dict[str, float]:
 def add_moments(moments: np.ndarray, block: np.ndarray, before: np.ndarray | None) -> None:
     """Count a `block` of shape `(members, frames, ...)`, and its change from the frame `before` it, if any."""
     step = max(1, _CACHE_BYTES // block[0].nbytes)
+    scratch = torch.empty_like(torch.from_numpy(block[:step, 1:]))
     for start in range(0, len(block), step):
         u = torch.from_numpy(block[start : start + step])
         sums = u.flatten(2).sum(-1).numpy().sum(0, dtype=np.float64)
         moments[0] += u.numel(), sums.sum(), _sum_of_squares(u)
-        change = u.diff(dim=1)
+        change = torch.sub(u[:, 1:], u[:, :-1], out=scratch[: len(u)])
         moments[1] += change.numel(), sums[-1] - sums[0], _sum_of_squares(change)
     if before is not None:
         change = torch.from_numpy(block[:, 0] - before)

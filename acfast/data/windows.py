@@ -57,7 +57,7 @@ class Windows(torch.utils.data.Dataset[dict[str, Tensor]]):
 
 
 class _Frames:
-    """Reads frames straight from their place in a file, which takes a tenth of the time of opening it as HDF5."""
+    """Reads frames straight from their place in a file, which is far quicker than opening it as HDF5."""
 
     def __init__(self, run: StoredRun) -> None:
         self.run = run
