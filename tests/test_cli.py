@@ -154,6 +154,12 @@ def test_the_grid_comes_from_the_file(capsys):
     assert simulated("--eps 0.5 --t-end 0 --initial wide.PNG").grid == ac.Grid((8, 4), [(0, 1), (0, 0.5)])
 
 
+def test_a_missing_extra_is_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "pymatreader", None)
+    open("a.mat", "w").close()
+    assert "extra 'matlab'" in complaint(f"{RUN} --initial a.mat --out run.h5", capsys)
+
+
 def test_resume_takes_the_same_flags_or_none_and_refuses_others(capsys):
     flags = "--shape 12 8 --eps 0.2 0.3 --scheme imex-euler --dt 0.125 --save-every 0.25 --seed 3"
     whole = simulated(f"{flags} --t-end 1.5")

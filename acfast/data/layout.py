@@ -68,7 +68,7 @@ def skeleton(
         file.attrs.update(
             acfast_format=FORMAT_VERSION,
             acfast_version=acfast.__version__,
-            acfast_run=json.dumps(description),
+            acfast_run=json.dumps(description, default=lambda number: number.item()),
             dataset_name=str(description["equation"]).replace("-", "_"),
             grid_type="cartesian",
             n_spatial_dims=like.grid.ndim,
