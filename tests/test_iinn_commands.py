@@ -52,6 +52,14 @@ def test_a_trained_model_rolls_out_like_the_solver(capsys):
     assert sorted(os.listdir()) == ["model.h5", "run.h5"]
 
 
+def test_training_leaves_out_what_a_data_set_holds_out():
+    assert acfast("dataset --shape 24 --eps 0.1 --count 5 --split 0.6 0.2 0.2 --t-end 0.1 --out data") == 0
+    assert acfast("train --data data --epochs 1 --out model.h5") == 0
+    runs = ac.load("data", split="train")
+    expected = iinn.train(runs.equation, runs.grid, 0.1, data=runs.u, epochs=1)
+    assert ac.nn.load("model.h5").history == expected.history
+
+
 def test_a_model_of_a_python_potential_runs_once_it_is_given_again():
     equation, grid = ac.AllenCahn(0.1, potential=ac.Potential(lambda u: (3 * u).cos() * 1e-3)), ac.Grid(12)
     model, u = iinn.train(equation, grid, 0.01, substeps=1), torch.rand(12)

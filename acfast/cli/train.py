@@ -108,7 +108,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _problem(options: argparse.Namespace) -> tuple[Any, "ac.Grid", float, "ac.Solution | None"]:
-    data = None if options.data is None else ac.load(options.data)
+    from acfast.nn.iinn.trajectories import load_for_training
+
+    data = None if options.data is None else load_for_training(options.data)
     if data is None:
         if options.dt is None:
             raise ValueError("give --dt, or --data with frames that far apart")

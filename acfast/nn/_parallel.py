@@ -7,16 +7,16 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, distributed
 
-from acfast import _checks
+from acfast.data.processes import own_device
 
 
 @contextlib.contextmanager
 def joined(device: str) -> Iterator[torch.device]:
     """Join the other processes if `torchrun` started this one, and yield the device that is its own."""
-    if "LOCAL_RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
-        yield _checks.device("device", device)
+    own = own_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield own
         return
-    own = _checks.device("device", f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" else device)
     distributed.init_process_group(distributed.get_default_backend_for_device(own))
     try:
         yield own

@@ -51,7 +51,7 @@ def energy(report: Report, energies: dict[str, Tensor], scenarios: Sequence[str]
         for index, (ax, scenario) in enumerate(zip(np.ravel(axes), scenarios, strict=True)):
             for name, values in energies.items():
                 ax.plot(dt * np.arange(values.shape[1]), values[index], **_style(name))
-            ax.set(title=scenario, xlabel="t", yscale="log")
+            ax.set(title=scenario, xlabel="t")
         ax.figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 

@@ -2,11 +2,13 @@
 
 import math
 import os
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-import acfast
+from acfast._output import PathLike
+from acfast.data.folders import MANIFEST, load, read_manifest
 from acfast.grid import Grid
 from acfast.ops._arguments import as_field, as_tensor
 from acfast.solution import Solution
@@ -14,10 +16,16 @@ from acfast.solution import Solution
 _SLACK = 1e-5  # of a step: times may have been stored in float32
 
 
+def load_for_training(path: PathLike) -> Solution:
+    """A run or a data set, without the splits that the data set holds out."""
+    is_split = Path(path, MANIFEST).is_file() and {"valid", "test"} & set(read_manifest(Path(path))["shards"])
+    return load(path, split="train" if is_split else None)
+
+
 def as_trajectories(data: Any, grid: Grid, dt: float) -> Tensor:
     """An array, a `Solution` or a path, as `(runs, frames, *grid.shape)` with frames `dt` apart."""
     if isinstance(data, str | os.PathLike):
-        data = acfast.load(data)
+        data = load_for_training(data)
     runs = as_field(_frames(data, grid, dt) if isinstance(data, Solution) else data, grid, "data").detach()
     if runs.ndim == grid.ndim or runs.shape[-grid.ndim - 1] < 2 or runs.numel() == 0:
         raise ValueError(
