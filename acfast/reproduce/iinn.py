@@ -102,9 +102,9 @@ def _compare(report: Report, chosen: Budget) -> None:
     }
     report.text(
         f"{GRID.size} points on a period of 2, eps = {EPS}, dt = {DT}, {STEPS} steps, and "
-        f"a thread count of {torch.get_num_threads()}. The paper's recipe ran with {chosen.iinn}, and the baselines with "
-        f"{chosen.pinn or 'the sizes and epochs of Table 2'}. The controls take IMEX-Euler steps with the "
-        "identity, or with the exact solve, in the place of the network."
+        f"a thread count of {torch.get_num_threads()}. The paper's recipe ran with {chosen.iinn}, and the "
+        f"baselines with {chosen.pinn or 'the sizes and epochs of Table 2'}. The controls take IMEX-Euler steps "
+        "with the identity, or with the exact solve, in the place of the network."
     )
     _cost_table(report, {name: results[name] for name in methods})
     report.table(

@@ -55,14 +55,9 @@ class IINN(Model):
         self.recipe, self.scheme = recipe, _checks.one_of("scheme", scheme, TABLEAUS)
         scope.require_supported(equation, grid, recipe)
         self.equation, self.grid, self.dt = equation, grid, _checks.positive("dt", dt)
-        self.substeps, self.reach = (
-            _checks.integer("substeps", substeps, 1),
-            _checks.integer("reach", reach, 1),
-        )
-        self.hidden, self.power = (
-            _checks.integer("hidden", hidden),
-            2 if isinstance(equation, CahnHilliard) else 1,
-        )
+        self.substeps = _checks.integer("substeps", substeps, least=1)
+        self.reach, self.hidden = _checks.integer("reach", reach, least=1), _checks.integer("hidden", hidden)
+        self.power = 2 if isinstance(equation, CahnHilliard) else 1
 
         self._time = float(equation.mobility) * self.dt / self.substeps
         self.alpha = TABLEAUS[scheme].implicit[-1][-1] * self._time * float(equation.eps) ** 2
@@ -71,13 +66,9 @@ class IINN(Model):
         self.fluxes = FluxNetwork(hidden) if hidden else None
 
     def settings(self) -> dict[str, Any]:
-        plain = {
-            name: getattr(self, name) for name in ("dt", "recipe", "scheme", "substeps", "reach", "hidden")
-        }
-        return plain | {
-            "equation": describe_equation(self.equation),
-            "grid": describe_grid(self.grid),
-        }
+        names = ("dt", "recipe", "scheme", "substeps", "reach", "hidden")
+        problem = {"equation": describe_equation(self.equation), "grid": describe_grid(self.grid)}
+        return problem | {name: getattr(self, name) for name in names}
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
