@@ -91,6 +91,12 @@ def test_walls_fix_their_values():
     assert miss(result, profile(-X, 0.15)) < 3e-4
 
 
+def test_walls_of_the_other_phase_do_not_sweep_an_interface_away():
+    grid = ac.Grid(64, (-1, 1), ac.Dirichlet(-1, 1))
+    result = scadnn.solve(ac.AllenCahn(0.08), grid, lambda x: -x, resolution=3, min_change=1e-5)
+    assert result.energy == pytest.approx(3 * TENSION * 0.08, rel=1e-3)
+
+
 def test_one_phase_between_walls_is_not_pushed_into_two():
     grid = ac.Grid(64, (-1, 1), "dirichlet")
     result = scadnn.solve(ac.AllenCahn(0.1), grid, lambda x: 1 - x * x, **ROUGH)
@@ -100,7 +106,7 @@ def test_one_phase_between_walls_is_not_pushed_into_two():
 def test_a_potential_with_one_well_has_its_boundary_layers():
     equation = ac.AllenCahn(0.5, potential=ac.Polynomial([0, 0, 0.5]))
     result = scadnn.solve(equation, ac.Grid(64, (-1, 1), ac.Dirichlet(1, 1)), **ROUGH)
-    assert miss(result, torch.cosh(X / 0.5) / math.cosh(2)) < 3e-4
+    assert miss(result, torch.cosh(X / 0.5) / math.cosh(2)) < 3e-5
 
 
 @pytest.mark.parametrize(

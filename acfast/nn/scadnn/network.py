@@ -12,7 +12,7 @@ from acfast import _checks
 from acfast.grid import Grid
 from acfast.nn.models import Model
 
-ACTIVATIONS = {"tanh": torch.tanh, "relu": torch.relu}
+ACTIVATIONS = {"tanh": torch.tanh_, "relu": torch.relu_}
 
 _POINTS_AT_ONCE = 2**14
 
@@ -135,7 +135,11 @@ class Network(Model):
 
     def raw(self, points: Tensor) -> Tensor:
         """The output of the last linear layer."""
-        return self._trace(points)[-1][1][:, 0]
+        first, *others = self.layers
+        values = first(self._features(points))
+        for layer in others:
+            values = layer(ACTIVATIONS[self.activation](values))
+        return values[:, 0]
 
     def affine(self, raw: Tensor | None = None) -> tuple[Tensor | float, Tensor | float]:
         """The `(gain, offset)` that turn raw outputs into values. A scaling layer takes its extremes from `raw`."""
@@ -148,20 +152,15 @@ class Network(Model):
 
         Points do not interact, so one backward pass gives every point's derivative by its own pre-activations.
         """
-        inputs, outputs = zip(*self._trace(points), strict=True)
+        inputs, outputs = [self._features(points)], []
+        for layer in self.layers:
+            outputs.append(layer(inputs[-1]))
+            inputs.append(ACTIVATIONS[self.activation](outputs[-1].clone()))
         blocks = []
-        for before, after in zip(inputs, torch.autograd.grad(outputs[-1].sum(), outputs), strict=True):
+        for before, after in zip(inputs[:-1], torch.autograd.grad(outputs[-1].sum(), outputs), strict=True):
             by_bias = after.T.contiguous()
             blocks += [(by_bias[:, None] * before.detach().T.contiguous()).flatten(0, 1), by_bias]
         return torch.cat(blocks)
-
-    def _trace(self, points: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """What goes into each linear layer, and what comes out."""
-        trace: list[tuple[Tensor, Tensor]] = []
-        for layer in self.layers:
-            before = ACTIVATIONS[self.activation](trace[-1][1]) if trace else self._features(points)
-            trace.append((before, layer(before)))
-        return trace
 
     def _features(self, points: Tensor) -> Tensor:
         features: list[Tensor] = []

@@ -117,7 +117,7 @@ def _times(report: Report, runs: Runs, budget: Budget) -> None:
         )
         others = trial(EPS, grid, **budget.default).seconds, _classical(EPS, side)[1]
         rows.append([f"{side}²", *PRINTED_SECONDS.get(side, (None, None)), *paper, *others])
-    caption = f"Table 4. Seconds of training, on {torch.get_num_threads()} CPU threads"
+    caption = f"Table 4. Seconds of training, with {torch.get_num_threads()} CPU thread(s)"
     if budget.timed_epochs != whole:
         caption += f". Those of the paper's recipe are scaled from {budget.timed_epochs} epochs to {whole:,}"
     header = [

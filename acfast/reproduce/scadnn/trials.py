@@ -41,9 +41,7 @@ class Budget:
 
 BUDGETS = {
     "full": Budget(),
-    "quick": Budget(
-        points=512, pretrain_epochs=1000, epochs=1000, side=32, square_epochs=500, timed_epochs=3
-    ),
+    "quick": Budget(epochs=500, side=32, square_epochs=500, timed_epochs=3),
 }
 
 
