@@ -3,6 +3,7 @@ from . import data as data
 from . import initial as initial
 from . import nn as nn
 from . import ops as ops
+from . import plot as plot
 from . import solvers as solvers
 from .data import load as load
 from .equations import AllenCahn as AllenCahn

@@ -126,6 +126,9 @@ class DoubleWell(Polynomial):
         object.__setattr__(self, "height", height)
         object.__setattr__(self, "code", (_DOUBLE_WELL, low, high, height))
 
+    def concavity(self) -> float:
+        return 16 * self.height / (self.wells[1] - self.wells[0]) ** 2
+
     def __repr__(self) -> str:
         return f"DoubleWell(wells={self.wells}, height={self.height})"
 

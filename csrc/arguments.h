@@ -65,8 +65,9 @@ inline Potential decode_potential(py::handle sequence) {
   return potential;
 }
 
-// From `Program.code` in acfast/solvers/programs.py: the start, and then for each stage and last for the error,
-// the state, the slope, the number of terms and those terms. It may refer to so many `vectors` and `weights`.
+// From `Program.code` in acfast/solvers/programs.py: the start, and then for each stage and last for the
+// error, the state, the slope, the number of terms and those terms. It may refer to so many `vectors` and
+// `weights`.
 inline Program decode_program(py::handle sequence, Index vectors, Index weights) {
   const Numbers code(sequence);
   int i = 0;
@@ -85,6 +86,18 @@ inline Program decode_program(py::handle sequence, Index vectors, Index weights)
     if (last) return program.error = stage.change, program;
     program.stage[program.stages++] = stage;
   }
+}
+
+// From `ChebyshevTableau.recurrence`: the first coefficient, and four for each later stage.
+inline Recurrence decode_recurrence(py::handle sequence, double h) {
+  const Numbers code(sequence);
+  const int stages = 1 + code.size() / 4;
+  require(code.size() % 4 == 1 && 2 <= stages && stages <= Recurrence::max_stages,
+          "a recurrence has 2 to 64 stages");
+  Recurrence step{stages, h, code[0], {}};
+  for (int j = 2, i = 1; j <= stages; ++j, i += 4)
+    step.row[j] = {code[i], code[i + 1], code[i + 2], code[i + 3]};
+  return step;
 }
 
 struct AnyStack {

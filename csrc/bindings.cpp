@@ -202,6 +202,23 @@ object runge_kutta(handle out, handle errors, handle model, handle vectors, hand
   return call.run([&](auto k) { k.runge_kutta(call.launch, program, {x, w, f, numbers, floor}, F); });
 }
 
+// `state` is the vector that holds u: 0 or 2.
+object explicit_stages(handle out, handle errors, handle model, handle vectors, handle mobility, handle kappa,
+                       handle grid, handle potential, handle code, double h, int state, double floor) {
+  if (refusal(out, errors, vectors, mobility, kappa)) return py::none();
+  Call call(decode_grid(grid), model);
+  const AnyStack x = call.stack(vectors, call.launch.grid.points(), false);
+  require(x.items == Pairs::vectors && (state == 0 || state == 2), "a step takes six vectors");
+  const Recurrence step = decode_recurrence(code, h);
+  const Parameter mobilities = call.parameter(mobility), kappas = call.parameter(kappa);
+  const Potential F = decode_potential(potential);
+  double* const numbers = call.numbers(errors);
+  call.result = py::reinterpret_borrow<object>(errors);
+  return call.run([&](auto k) {
+    k.explicit_stages(call.launch, step, {state}, {x, {}, {}, numbers, floor}, mobilities, kappas, F);
+  });
+}
+
 // Fills and returns `weights`. `model` is one of the `rates`, whose largest product is `fastest`.
 object exponentials(handle out, handle weights, handle model, handle rates, handle grid, double h,
                     double fastest) {
@@ -233,5 +250,6 @@ PYBIND11_MODULE(kernels, module) {
   module.def("tridiagonal", tridiagonal);
   module.def("transform", transform);
   module.def("runge_kutta", runge_kutta);
+  module.def("explicit_stages", explicit_stages);
   module.def("exponentials", exponentials);
 }

@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "core/explicit_stages.h"
 #include "core/grid.h"
 #include "core/potential.h"
 #include "core/runge_kutta.h"
@@ -100,7 +101,7 @@ struct Vectors {
 };
 
 template <class T>
-struct ModalKernels {
+struct SolverKernels {
   // To the orthonormal modes of `Axis::mode_angle` along all axes, or back.
   static void transform(const Launch&, Field<const T> u, Field<T> out, bool inverse);
 
@@ -108,11 +109,15 @@ struct ModalKernels {
 
   // The weights for a step h, from the rate and κ k² of each mode. Members are packed.
   static void exponentials(const Launch&, Stack<const T> rates, Stack<T> out, double h, Exponentials);
+
+  // A Runge-Kutta-Chebyshev step, which uses no weights or forcing.
+  static void explicit_stages(const Launch&, const Recurrence&, Pairs, const Vectors<T>&, Parameter mobility,
+                              Parameter kappa, const Potential&);
 };
 
 // Outputs do not overlap inputs, except that `imex` and `tridiagonal` may write over `u` and `rhs` exactly.
 template <class T>
-struct Kernels : ModalKernels<T> {
+struct Kernels : SolverKernels<T> {
   using In = Field<const T>;
   using Out = Field<T>;
 

@@ -3,28 +3,55 @@
 import abc
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
+from acfast import _checks
+from acfast.solvers import schemes
+from acfast.solvers.chebyshev import ChebyshevStepper
 from acfast.solvers.failure import SolverError, breakdown
 from acfast.solvers.flow import Flow
-from acfast.solvers.implicit import ImplicitStepper
+from acfast.solvers.implicit import ImplicitStepper, iteration_cost
 from acfast.solvers.modal import ModalStepper
-from acfast.solvers.schemes import ImplicitTableau, Tableau
+from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
 from acfast.solvers.stability import stable_step
-from acfast.solvers.stepper import Stepper
+from acfast.solvers.stepper import Step, Stepper
 
 SLACK = 1e-9
 """Times that agree this closely differ only by round-off."""
 
+_REVIEW = 16  # explicit steps between two looks at the field
+_SAMPLES = np.linspace(0, 1, 17)
+
 UNCONFINED = "the potential does not rise on both sides, and so does not confine it"
 
 
-class Step(NamedTuple):
-    tableau: Tableau
-    t: float
-    h: float
+def tableaus_for(scheme: str, flow: Flow, rtol: float | None) -> tuple[Tableau, ...]:
+    """The table that `scheme` stands for; or for `"auto"` with an `rtol`, an explicit and an implicit one."""
+    if _checks.one_of("scheme", scheme, schemes.SCHEMES) == "auto":
+        if rtol is None:
+            return (schemes.ETDRK4 if flow.is_diagonal else schemes.SDIRK3,)
+        # Stencils beat transforms several times over, until the grid is very fine or the tolerance very tight.
+        mild = flow.fastest_rate(0.0) <= 400 * flow.fastest_decay(flow.potential.concavity())
+        by_stencils = (flow.has_stencil_kernels and mild and rtol >= 2e-5) or not flow.is_diagonal
+        return schemes.RKC2 if by_stencils else schemes.ETDRK4, schemes.SDIRK3
+    tableau = schemes.TABLEAUS[scheme]
+    if tableau is schemes.STABILISED and rtol is not None:
+        raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")
+    if not (flow.is_diagonal or isinstance(tableau, ImplicitTableau | ChebyshevTableau)):
+        raise ValueError(f"scheme {scheme!r} cannot conserve the mean between Dirichlet walls; use 'auto'")
+    return (tableau,)
+
+
+def stepper_for(
+    flow: Flow, tableau: Tableau, u: Tensor, t: float, rtol: float | None, estimates: bool = True
+) -> Stepper:
+    if isinstance(tableau, ImplicitTableau):
+        return ImplicitStepper(flow, tableau, u, rtol)
+    if isinstance(tableau, ChebyshevTableau):
+        return ChebyshevStepper(flow, u, t, rtol if estimates else None)
+    return ModalStepper(flow, tableau, u, t, rtol if estimates else None)
 
 
 def even_steps(span: float, longest: float) -> tuple[int, float]:
@@ -33,23 +60,11 @@ def even_steps(span: float, longest: float) -> tuple[int, float]:
     return count, longest if abs(count * longest - span) <= 1e-13 * span else span / count
 
 
-class Method(NamedTuple):
-    """What steppers need besides a table. `shift` is the multiple of `u` that a stabilised one treats implicitly."""
-
-    rtol: float | None
-    shift: float
-
-    def stepper(self, flow: Flow, tableau: Tableau, u: Tensor, t: float, estimates: bool = True) -> Stepper:
-        if isinstance(tableau, ImplicitTableau):
-            return ImplicitStepper(flow, tableau, u, self.rtol)
-        return ModalStepper(flow, tableau, u, t, self.rtol if estimates else None, self.shift)
-
-
 class Control(abc.ABC):
     """Takes a field forward from the time `t`. It records no gradients, but its steps can be taken again."""
 
-    def __init__(self, flow: Flow, u: Tensor, t: float, tableau: Tableau, method: Method) -> None:
-        self.flow, self.method, self.stepper = flow, method, method.stepper(flow, tableau, u, t)
+    def __init__(self, flow: Flow, u: Tensor, t: float, tableau: Tableau, rtol: float | None) -> None:
+        self.flow, self.rtol, self.stepper = flow, rtol, stepper_for(flow, tableau, u, t, rtol)
 
     @abc.abstractmethod
     def steps(self, start: float, end: float) -> Iterator[Step]:
@@ -60,58 +75,67 @@ class Control(abc.ABC):
 
 
 class Fixed(Control):
-    def __init__(self, flow: Flow, u: Tensor, t: float, tableau: Tableau, dt: float, shift: float) -> None:
-        super().__init__(flow, u, t, tableau, Method(None, shift))
-        self._dt = dt
+    def __init__(
+        self, flow: Flow, u: Tensor, t: float, tableau: Tableau, dt: float, curvature: float
+    ) -> None:
+        super().__init__(flow, u, t, tableau, None)
+        self._dt, self._curvature = dt, curvature
 
     def steps(self, start: float, end: float) -> Iterator[Step]:
         count, h = even_steps(end - start, self._dt)
         stepper, solves = self.stepper, isinstance(self.stepper, ImplicitStepper)
         for t in (start + k * h for k in range(count)):
-            stepper.attempt(t, h)
-            if solves and not math.isfinite(stepper.errors.max()):
+            stepper.attempt(step := Step(stepper.tableau, t, h, self._curvature))
+            if solves and not math.isfinite(stepper.worst()):
                 raise self._failure("had no solution for an implicit step", t + h, "dt is too large")
             stepper.accept()
-            yield Step(stepper.tableau, t, h)
+            yield step
 
 
 class Adaptive(Control):
     """Holds each member's error in each step below `rtol`.
 
-    Given an explicit and an implicit table, it starts with the first. While stability limits that, it tries the
-    second now and then, and stays with it for as long as it covers more time at the same cost.
+    Given an explicit and an implicit table, it starts with the first. Once the field moves slowly enough, it tries
+    the second, and stays with that for as long as it covers more time at the same cost.
     """
 
     def __init__(self, flow: Flow, u: Tensor, t: float, tableaus: tuple[Tableau, ...], rtol: float) -> None:
-        super().__init__(flow, u, t, tableaus[0], Method(rtol, 0.0))
+        super().__init__(flow, u, t, tableaus[0], rtol)
         self._tableaus, self._rtol, self._attempts, self._mark = tableaus, rtol, 0, t
-        self._explicit_cost, self._implicit_cost = 1.0, 30 * (150 + 0.008 * u.numel())
-        self._patience = self._wait = 32  # explicit steps before a try of the implicit table
-        curvatures = self._review(u)
-        pace = flow.fastest_decay(max(map(abs, curvatures)))
+        self._concavity, self._earlier = flow.potential.concavity(), (t, u)
+        self._curvature = self._stable = math.nan
+        self._implicit_cost = 60 * iteration_cost(u)
+        self._explicit_cost, self._explicit_h = 1.0, 0.0
+        self._patience = self._wait = _REVIEW  # explicit steps before a try of the implicit table
+        pace = flow.fastest_decay(self._review(u))
         self._h = rtol ** (1 / tableaus[0].estimate_order) / pace if 0 < pace < math.inf else math.inf
 
     def steps(self, start: float, end: float) -> Iterator[Step]:
         t, undefined = start, 0
         while t < end:
-            stepper = self.stepper
-            longest = min(self._h, self._stable if stepper.tableau.reach < math.inf else math.inf)
+            stepper, explicit = self.stepper, self.stepper.tableau.reach < math.inf
+            longest = min(self._h, self._stable) if explicit else self._h
             if not longest > max(4 * math.ulp(t), 1e-200 * (end - t)):
-                self._rescue(t)
+                if not explicit or len(self._tableaus) == 1 or self._h <= longest:
+                    raise self._stall(t)
+                self._switch(self._tableaus[1], stepper.field(), t)
                 continue
             count, h = even_steps(end - t, longest)
-            stepper.attempt(t, h)
-            error = stepper.errors.max().item() / self._rtol
+            stepper.attempt(step := Step(stepper.tableau, t, h, self._curvature))
+            error = stepper.worst() / self._rtol
             if error <= 1:
                 stepper.accept()
-                yield Step(stepper.tableau, t, h)
+                yield step
                 t = end if count == 1 else t + h
             self._resize(h, error, stepper.tableau.estimate_order)
             undefined = 0 if error < math.inf else undefined + 1
             self._attempts += 1
-            if stepper.tableau.reach == math.inf or self._attempts % 8 == 0 or undefined == 4:
+            if not explicit or self._attempts % _REVIEW == 0 or undefined == 4:
                 self._review(u := stepper.field())
-                self._choose(u, t, end - start, undefined >= 4)
+                if explicit and len(self._tableaus) > 1:
+                    self._leave_explicit(u, step, t, end - start, undefined >= 4)
+                elif len(self._tableaus) > 1:
+                    self._leave_implicit(u, t, end - start)
             if self._attempts % 2**14 == 0:
                 if end - t > 2**16 * (t - self._mark):
                     raise self._stall(t)
@@ -123,38 +147,45 @@ class Adaptive(Control):
         if growth < 0.93 or h * growth > 1.12 * self._h or self._h == math.inf:
             self._h = h * growth
 
-    def _review(self, u: Tensor) -> list[float]:
-        """Find the longest stable explicit step at the field `u`. Returns the range of `F''`."""
-        curvatures = [float(c) for c in self.flow.potential.derivative(u, 2).nan_to_num(math.inf).aminmax()]
-        self._stable = 0.9 * stable_step(self.flow, self._tableaus[0], curvatures[1])
-        return curvatures
+    def _review(self, u: Tensor) -> float:
+        """Bound `F''` for the next few steps, and find the longest stable explicit one. Returns the largest `|F''|`."""
+        low, high = (x.item() for x in u.aminmax())
+        self._spread = high - low + 1e-3 * abs(high)
+        with np.errstate(all="ignore"):
+            curvatures = self.flow.potential.derivative(low + (high - low) * _SAMPLES, 2)
+        most = float(curvatures.max())
+        curvature = max(most, 2 * self._concavity) if most < math.inf else math.inf
+        if not 0.95 * self._curvature <= curvature <= self._curvature:
+            self._curvature = 1.02 * curvature
+            self._stable = 0.92 * stable_step(self.flow, self._tableaus[0], self._curvature)
+        return max(most, -float(curvatures.min()))
 
-    def _choose(self, u: Tensor, t: float, span: float, undefined: bool) -> None:
-        if len(self._tableaus) == 1:
-            return
-        explicit = self.stepper.tableau is self._tableaus[0]
-        if explicit:
-            self._explicit_cost, self._wait = self.stepper.cost, self._wait - 8
-        else:
-            self._implicit_cost = (self._implicit_cost + self.stepper.cost) / 2
-        worthwhile = self._stable * self._implicit_cost / self._explicit_cost
-        if explicit and (
-            undefined or (self._wait <= 0 and self._h > 0.5 * self._stable and span > worthwhile)
-        ):
-            self._h = self._h if undefined else worthwhile
-            self._switch(self._tableaus[1], u, t)
-        elif not explicit and min(self._h, span) < worthwhile / 2:
-            self._wait = self._patience = max(self._patience * 3 // 2, int(2 * worthwhile / self._stable))
+    def _leave_explicit(self, u: Tensor, step: Step, t: float, span: float, undefined: bool) -> None:
+        """Try the implicit table, if a step that pays would move no interface by more than its width."""
+        (then, before), self._earlier = self._earlier, (t, u)
+        self._explicit_cost, self._explicit_h, self._wait = self.stepper.cost, step.h, self._wait - _REVIEW
+        paying = self._paying()
+        if not undefined:
+            if self._wait > 0 or span < paying:
+                return
+            fall, rise = (u - before).aminmax()
+            if max(-fall.item(), rise.item()) * paying > 0.2 * self._spread * (t - then):
+                return
+            self._h = max(paying, step.h)
+        self._switch(self._tableaus[1], u, t)
+
+    def _leave_implicit(self, u: Tensor, t: float, span: float) -> None:
+        self._implicit_cost = (self._implicit_cost + self.stepper.cost) / 2
+        if min(self._h, span) < self._paying() / 2:
             self._switch(self._tableaus[0], u, t)
+            self._wait = self._patience = self._patience * 2
+
+    def _paying(self) -> float:
+        """The time that explicit steps cover at the cost of an implicit one."""
+        return min(self._explicit_h, self._stable) * self._implicit_cost / self._explicit_cost
 
     def _switch(self, tableau: Tableau, u: Tensor, t: float) -> None:
-        self.stepper = self.method.stepper(self.flow, tableau, u, t)
-
-    def _rescue(self, t: float) -> None:
-        """No step is long enough to count. If stability is to blame, the implicit table may still go on."""
-        if self.stepper.tableau is self._tableaus[-1] or self._stable > 4 * math.ulp(t):
-            raise self._stall(t)
-        self._switch(self._tableaus[-1], self.stepper.field(), t)
+        self.stepper = stepper_for(self.flow, tableau, u, t, self._rtol)
 
     def _stall(self, t: float) -> SolverError:
         flow = self.flow

@@ -1,6 +1,7 @@
 """An equation on a grid, in the terms that the solvers use."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor
 
 from acfast import ops
 from acfast.equations import Equation
-from acfast.grid import Grid
+from acfast.grid import Code, Grid
 from acfast.ops._arguments import as_tensor
 from acfast.ops._checkpoint import is_learned
 from acfast.ops._operator import per_member
-from acfast.potentials import BulkEnergy
+from acfast.ops.modes import multiply_modes
+from acfast.potentials import BulkEnergy, Polynomial
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,17 @@ class Flow:
     def potential(self) -> BulkEnergy:
         return self.equation.potential
 
+    @functools.cached_property
+    def potential_code(self) -> Code:
+        """Empty unless the kernels know the potential."""
+        return self.potential.code if isinstance(self.potential, Polynomial) else ()
+
     @property
+    def has_stencil_kernels(self) -> bool:
+        """Whether this is the plain Allen-Cahn equation by differences, which needs no transform."""
+        return self.is_local and bool(self.potential_code) and not (self.grid.spectral or self.has_source)
+
+    @functools.cached_property
     def has_source(self) -> bool:
         return getattr(self.equation, "source", None) is not None
 
@@ -99,14 +111,20 @@ class Flow:
             raise ValueError(f"source must return the shape {shape}, not {tuple(source.shape)}") from None
         return source.reshape(-1, *self.grid.shape) / self.spread(self.mobility)
 
+    def velocity(self, u: Tensor, t: float) -> Tensor:
+        """`u_t`"""
+        force = ops.chemical_potential(u, self.grid, self.eps, self.potential)
+        force = force - self.drive(t) if self.has_source else force
+        return -self.rate * force if self.is_local else multiply_modes(force, -self.rate, self.flux_grid)
+
     def fastest_decay(self, curvature: float) -> float:
         """How far the decay that an `F''` of `curvature` causes in a mode can outrun that mode's diffusion."""
-        if not isinstance(self.rate, Tensor):
-            return self.rate * curvature
-        with torch.no_grad():
-            return float(
-                (self.rate * (curvature if self.is_local else curvature - self.stiffness)).nan_to_num().max()
-            )
+        return _most(self.rate * (curvature if self.is_local else curvature - self.stiffness))
+
+    def fastest_rate(self, curvature: float) -> float:
+        """A bound on the decay that the two cause together, in the shortest mode."""
+        k2 = sum((math.pi if self.grid.spectral else 2) ** 2 / dx**2 for dx in self.grid.spacing)
+        return _most(self.mobility * self.equation.response(self.zero + k2) * (curvature + self.eps**2 * k2))
 
     def is_closed(self, t: float) -> bool:
         """Whether neither the potential nor the source holds tensors that need gradients."""
@@ -120,3 +138,7 @@ class Flow:
     def precise(self) -> "Flow":
         """The same in float64, where the device has that."""
         return self if self.zero.is_mps else replace(self, zero=self.zero.double())
+
+
+def _most(rates: float | Tensor) -> float:
+    return float(rates.detach().nan_to_num().max()) if isinstance(rates, Tensor) else rates

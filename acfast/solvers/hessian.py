@@ -1,7 +1,6 @@
 """The linear systems of Newton's method, for an implicit step or an equilibrium."""
 
 import functools
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,17 +8,9 @@ from torch import Tensor
 from acfast import ops
 from acfast.ops.modes import multiply_modes
 from acfast.solvers.flow import Flow
-from acfast.solvers.stepper import dot
+from acfast.solvers.stepper import dot, largest, mean
 
 _MOST_ITERATIONS = 1000
-
-
-def mean(u: Tensor) -> Tensor:
-    return u.mean(tuple(range(1, u.ndim)), keepdim=True)
-
-
-def largest(u: Tensor) -> Tensor:
-    return u.amax(tuple(range(1, u.ndim)), keepdim=True)
 
 
 class Hessian:
@@ -74,16 +65,16 @@ class Hessian:
         """`u`, moved where that is easiest to the `wanted` mean, if the flow conserves it."""
         return u if self._profile is None else u + self._profile * (wanted - mean(u))
 
-    def solve(self, force: Tensor, goal: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    def solve(self, force: Tensor, goal: Tensor | float, reduction: float) -> tuple[Tensor, Tensor]:
         """`A⁻¹ force` by conjugate residuals, which allow an indefinite `A`; and the size of `force`.
 
-        Sizes are in the norm of the preconditioner. The residual's is brought down to `goal(that of force)`.
+        Sizes are in the norm of the preconditioner. The residual's is brought down to `goal`, or by `reduction`.
         """
         r = self.balanced(force)
         z = self._precondition(r)
         squares = dot(r, z).abs()
         size = squares.sqrt()
-        enough = goal(size) ** 2
+        enough = (reduction * size).clamp(min=goal) ** 2
         x = direction = image = torch.zeros_like(r)
         old = torch.ones_like(size)
         for _ in range(_MOST_ITERATIONS):

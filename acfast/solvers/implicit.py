@@ -8,13 +8,17 @@ from torch import Tensor
 
 from acfast.ops._operator import is_tracked
 from acfast.solvers.flow import Flow
-from acfast.solvers.hessian import Hessian, largest, mean
+from acfast.solvers.hessian import Hessian
 from acfast.solvers.newton import Balance, Point, point_at
 from acfast.solvers.schemes import ImplicitTableau, Row
-from acfast.solvers.stepper import Stepper, dot, own_size, round_off_floor
+from acfast.solvers.stepper import Step, Stepper, dot, largest, mean, round_off_floor, size_of
 
 _MOST_ITERATIONS = 30
 _SHARE = 0.03  # of the tolerance, that is left to the solves
+
+
+def iteration_cost(u: Tensor) -> float:
+    return 150 + 0.01 * u.numel()
 
 
 class ImplicitStepper(Stepper):
@@ -32,10 +36,10 @@ class ImplicitStepper(Stepper):
             point_at(self._constant, self._u.detach()).slope.detach(),
             torch.zeros_like(self._u),
         )
-        self._iteration_cost = 150 + 0.008 * u.numel()
+        self._iteration_cost = iteration_cost(u)
 
-    def attempt(self, t: float, h: float) -> None:
-        u, slope, velocity = self._state
+    def attempt(self, step: Step) -> None:
+        (u, slope, velocity), t, h = self._state, step.t, step.h
         tau, velocities, self.cost = h * self.tableau.weights[0][0], [], 0.0
         for row in self.tableau.weights:
             anchor, time = _plus(u, h, row, velocities), t + sum(row) * h
@@ -55,7 +59,7 @@ class ImplicitStepper(Stepper):
             # What decays within the step is no error, so the estimate passes through one more implicit solve.
             raw = _plus(torch.zeros_like(u), h, gaps, velocities).detach()
             goal = self._goal(hessian, point.u, size, tau)
-            error = hessian.solve(hessian.weigh(raw), lambda _: 3 * goal)[0]
+            error = hessian.solve(hessian.weigh(raw), 3 * goal, 0.0)[0]
             self.errors = (dot(error, error).sqrt() / size).flatten()
             self.cost += hessian.iterations * self._iteration_cost
 
@@ -84,16 +88,16 @@ class ImplicitStepper(Stepper):
         self, balance: Balance, point: Point, old: Tensor, tau: float
     ) -> tuple[Point, Hessian, Tensor, Tensor]:
         """The stage, the Hessian near it, each member's own size, and which members did not converge."""
-        root, floor = math.sqrt(self.flow.grid.size), round_off_floor(old.dtype, _SHARE * self._rtol)
-        for iteration in range(_MOST_ITERATIONS):
-            hessian, level = balance.hessian(point), mean(point.u)
-            size = own_size(point.u - level, root * mean(old), root * level, floor)
+        floor, residuals = round_off_floor(old.dtype, _SHARE * self._rtol), []
+        while True:
+            hessian, size = balance.hessian(point), size_of(point.u, old, floor)
             goal = self._goal(hessian, point.u, size, tau)
-            point, residual, aside = balance.improve(point, hessian, lambda r: (0.3 * goal).maximum(1e-3 * r))  # noqa: B023
+            point, residual, aside = balance.improve(point, hessian, 0.3 * goal)
             self.cost += (hessian.iterations + 3) * self._iteration_cost
             failed = ~((residual <= goal) & (dot(aside, aside).sqrt() <= _SHARE * self._rtol * size))
-            first = residual.maximum(goal) if iteration == 0 else first  # noqa: F821
-            if not bool(failed.any()) or not bool((residual <= 1e3 * first).all()):
+            residuals.append(residual)
+            stuck = len(residuals) > 3 and not bool((residual < residuals[-4].maximum(goal)).all())
+            if stuck or len(residuals) == _MOST_ITERATIONS or not bool(failed.any()):
                 break
         hessian.iterations = 0
         u = self.flow.potential.inside(hessian.with_mean(point.u, mean(balance.anchor)))
@@ -126,7 +130,7 @@ class _ZeroWithSolve(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Hessian], output: Tensor) -> None:
-        ctx.solve = lambda force: inputs[1].solve(force, lambda size: 1e-10 * size)[0]
+        ctx.solve = lambda force: inputs[1].solve(force, 0.0, 1e-10)[0]
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:

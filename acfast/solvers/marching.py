@@ -11,8 +11,9 @@ from torch import Tensor
 
 from acfast import ops
 from acfast.ops._checkpoint import checkpointed
-from acfast.solvers.control import Control, Method, Step, even_steps
+from acfast.solvers.control import Control, even_steps, stepper_for
 from acfast.solvers.flow import Flow
+from acfast.solvers.stepper import Step
 
 Progress = Callable[[float], object]
 
@@ -81,14 +82,14 @@ class ControlledMarch:
     @torch.enable_grad()
     def _record(self, u: Tensor, pending: list[Step]) -> Tensor:
         flow, known = self._flow, self._control.stepper.field
-        again = functools.partial(_again, self._control.method, flow.detached(), tuple(pending))
+        again = functools.partial(_again, self._control.rtol, flow.detached(), tuple(pending))
         self._u = checkpointed(again, known, u, flow.eps, flow.mobility, closed=self._closed)
         pending.clear()
         return self._u
 
 
 def _again(
-    method: Method,
+    rtol: float | None,
     flow: Flow,
     steps: tuple[Step, ...],
     u: Tensor,
@@ -97,9 +98,9 @@ def _again(
 ) -> Tensor:
     flow = replace(flow, eps=eps, mobility=mobility)
     for tableau, (first, *rest) in itertools.groupby(steps, lambda step: step.tableau):
-        stepper = method.stepper(flow, tableau, u, first.t, estimates=False)
+        stepper = stepper_for(flow, tableau, u, first.t, rtol, estimates=False)
         for step in (first, *rest):
-            stepper.attempt(step.t, step.h)
+            stepper.attempt(step)
             stepper.accept()
         u = stepper.field()
     return u

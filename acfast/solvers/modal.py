@@ -11,18 +11,14 @@ from acfast import backend
 from acfast.ops import _series
 from acfast.ops._operator import is_tracked
 from acfast.ops.modes import TRANSFORM
-from acfast.potentials import Polynomial
 from acfast.solvers.flow import Flow
 from acfast.solvers.programs import FIRST_SLOPE, STATE, Program, Term, program
-from acfast.solvers.schemes import ExponentialTableau, ImexTableau
-from acfast.solvers.stepper import Stepper, dot, own_size, round_off_floor
+from acfast.solvers.schemes import STABILISED, ExponentialTableau, ImexTableau
+from acfast.solvers.stepper import Step, Stepper, dot, new_errors, own_size, round_off_floor
 
 
 class ModalStepper(Stepper):
-    """Each step is one call of a fused kernel. Gradients, and potentials that it lacks, take the same sums in torch.
-
-    `shift` is the multiple of `u` that a stabilised scheme treats implicitly.
-    """
+    """Each step is one call of a fused kernel. Gradients, and potentials that it lacks, take the same sums in torch."""
 
     tableau: ImexTableau | ExponentialTableau
 
@@ -33,9 +29,8 @@ class ModalStepper(Stepper):
         u: Tensor,
         t: float,
         rtol: float | None,
-        shift: float,
     ) -> None:
-        self.flow, self.tableau, self._shift, self._h = flow, tableau, shift, math.nan
+        self.flow, self.tableau, self._h = flow, tableau, math.nan
         self._floor = round_off_floor(u.dtype, rtol or 1.0)
         self._now, self._next = (
             program(tableau, rtol is not None, flow.has_source, swap) for swap in (False, True)
@@ -47,24 +42,26 @@ class ModalStepper(Stepper):
         modes, forcing = TRANSFORM(u, flow.grid.code, False), self._forcing([t])
         self._kernels = backend.kernels_for(u)
         self._weights = u.new_empty(7, 1, *u.shape[1:])
-        self._fused = isinstance(flow.potential, Polynomial) and not is_tracked(
-            u, flow.eps, flow.mobility, forcing
-        )
+        self._fused = bool(flow.potential_code) and not is_tracked(u, flow.eps, flow.mobility, forcing)
         self._vectors: Any = [modes] * self._now.vectors
         if self._fused:
             self._vectors = u.new_empty(self._now.vectors, *u.shape)
             self._model = self._vectors[STATE].copy_(modes)
-            self.errors = u.new_zeros(len(u), dtype=torch.float32 if u.is_mps else torch.float64)
+            self.errors = new_errors(u)
         self._run(FIRST_SLOPE, forcing)
-        self.cost = 20 + 0.008 * u.numel() if self._fused else 400 + 0.03 * u.numel()
+        self.cost = 20 + 0.01 * u.numel() if self._fused else 400 + 0.03 * u.numel()
         if isinstance(tableau, ExponentialTableau) and self._fused:
             self._rates = torch.stack(torch.broadcast_tensors(flow.rate + flow.zero, flow.stiffness))
             self._fastest, self._one_rate = float(self._rates.prod(0).max()), self._rates[0]
             self._weights = u.new_empty(7, *self._rates.shape[1:])
 
-    def attempt(self, t: float, h: float) -> None:
+    def attempt(self, step: Step) -> None:
+        _, t, h, curvature = step
         if not abs(h - self._h) <= 1e-13 * h:
-            self._h, self._weights = h, self._weigh(h)
+            self._h, self._weights = (
+                h,
+                self._weigh(h, max(curvature, 0) if self.tableau is STABILISED else 0.0),
+            )
         forcing = None
         if self.flow.has_source or self._from_walls is not None:
             self._forcings = {s: f for s, f in self._forcings.items() if s == t}
@@ -94,11 +91,11 @@ class ModalStepper(Stepper):
             self._forcings[t] = -modes if self._from_walls is None else self._from_walls - modes
         return self._forcings[t]
 
-    def _weigh(self, h: float) -> Tensor:
+    def _weigh(self, h: float, shift: float) -> Tensor:
         flow = self.flow
         if isinstance(self.tableau, ImexTableau):
             step = -h * flow.rate
-            weight = step / (1 - self.tableau.implicit[-1][-1] * step * (flow.stiffness + self._shift))
+            weight = step / (1 - self.tableau.implicit[-1][-1] * step * (flow.stiffness + shift))
             return torch.stack([weight * flow.stiffness, weight])
         if self._fused:
             arguments = self._weights, self._one_rate, self._rates, flow.grid.code, h, self._fastest
@@ -111,7 +108,7 @@ class ModalStepper(Stepper):
 
     def _run(self, step: Program, forcing: Tensor | None) -> None:
         if self._fused:
-            codes = self.flow.grid.code, self.flow.potential.code, step.code  # type: ignore[attr-defined]
+            codes = self.flow.grid.code, self.flow.potential_code, step.code
             arguments = self.errors, self._model, self._vectors, self._weights, forcing, *codes, self._floor
             if self._kernels.runge_kutta(None, *arguments) is not None:
                 return

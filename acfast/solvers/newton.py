@@ -8,7 +8,8 @@ from torch import Tensor
 
 from acfast import ops
 from acfast.solvers.flow import Flow
-from acfast.solvers.hessian import Hessian, largest, mean, weigh
+from acfast.solvers.hessian import Hessian, weigh
+from acfast.solvers.stepper import largest, mean
 
 
 class Point(NamedTuple):
@@ -51,19 +52,15 @@ class Balance:
         return Hessian(self.flow, self.inertia, point.curvature, self.concavity)
 
     def improve(
-        self,
-        point: Point,
-        hessian: Hessian,
-        goal: Callable[[Tensor], Tensor],
-        reach: Callable[[Tensor], Tensor] | None = None,
+        self, point: Point, hessian: Hessian, goal: Tensor, reach: Tensor | None = None
     ) -> tuple[Point, Tensor, Tensor]:
-        """One step, solved to `goal` and cut by `reach`.
+        """One step, which aims at a residual of `goal` and changes no value by more than `reach`.
 
         Returns the new point, the size of the old residual, and how far the potential moved that point aside.
         """
         residual = self.residual(point.u, point.slope)
-        change, size = hessian.solve(-residual, goal)
-        change = change if reach is None else reach(change)
+        change, size = hessian.solve(-residual, goal, 1e-3)
+        change = change if reach is None else change * (reach / largest(change.abs())).clamp(max=1)
         wanted = hessian.with_mean(point.u + change, mean(self.anchor))
 
         def slope() -> Tensor:  # from the rest of the equation, which is still precise where F'' is huge

@@ -4,10 +4,10 @@ Each splits `u_t = L u + N(u, t)`, where `L` is the part of the equation that co
 old state, and the last stage is the new one.
 """
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
-from acfast import _checks
 
 Row = tuple[float, ...]
 
@@ -60,7 +60,39 @@ class ImplicitTableau:
     reach: float = math.inf
 
 
-Tableau = ImexTableau | ExponentialTableau | ImplicitTableau
+@dataclass(frozen=True)
+class ChebyshevTableau:
+    """Explicit tables for the whole equation, whose reach grows as the square of their stages (van der Houwen and
+    Sommeijer, 1980). Here `reach` is that of the longest, and counts the decay that `L` causes too.
+    """
+
+    order: int = 2
+    estimate_order: int = 3
+    reach: float = 0.65 * (64**2 - 1)
+
+    def stages(self, decay: float) -> int:
+        """The fewest that are stable where `h` times the fastest decay is `decay`."""
+        return min(max(2, math.ceil(math.sqrt(1 + max(decay, 0) / 0.65))), 64)
+
+    @staticmethod
+    @functools.cache
+    def recurrence(stages: int) -> Row:
+        """The coefficient of the first stage, and then `μ, ν, w, g` of each later one."""
+        x = 1 + 2 / 13 / stages**2
+        # Each Chebyshev polynomial with its first two derivatives, at x.
+        T = [(1.0, 0.0, 0.0), (x, 1.0, 0.0)]
+        while len(T) <= stages:
+            (a, da, dda), (b, db, ddb) = T[-2:]
+            T.append((2 * x * b - a, 2 * b + 2 * x * db - da, 4 * db + 2 * x * ddb - dda))
+        scale, bs = T[-1][1] / T[-1][2], [dd / d**2 for _, d, dd in (T[2], T[2], *T[2:])]
+        numbers = [bs[1] * scale]
+        for j in range(2, stages + 1):
+            w = 2 * scale * bs[j] / bs[j - 1]
+            numbers += [w * x / scale, -bs[j] / bs[j - 2], w, w * bs[j - 1] * T[j - 1][0]]
+        return tuple(numbers)
+
+
+Tableau = ImexTableau | ExponentialTableau | ImplicitTableau | ChebyshevTableau
 
 IMEX_EULER = ImexTableau(
     order=1, explicit=((0, 0), (1, 0)), implicit=((0, 0), (0, 1)), check=(0.5, 0.5), estimate_order=2, reach=2
@@ -126,25 +158,16 @@ SDIRK3 = ImplicitTableau(
     estimate_order=3,
 )
 
-SCHEMES: dict[str, tuple[Tableau, ...]] = {
-    "auto": (ETDRK4, SDIRK3),
-    "etdrk4": (ETDRK4,),
-    "sdirk3": (SDIRK3,),
-    "ars443": (ARS443,),
-    "ars222": (ARS222,),
-    "imex-euler": (IMEX_EULER,),
-    "stabilised": (STABILISED,),
+RKC2 = ChebyshevTableau()
+
+TABLEAUS: dict[str, Tableau] = {
+    "etdrk4": ETDRK4,
+    "rkc2": RKC2,
+    "sdirk3": SDIRK3,
+    "ars443": ARS443,
+    "ars222": ARS222,
+    "imex-euler": IMEX_EULER,
+    "stabilised": STABILISED,
 }
-"""The tables that each name stands for. Of two, a run takes whichever is faster at the time."""
 
-
-def schemes_for(name: str, diagonal: bool, adaptive: bool) -> tuple[Tableau, ...]:
-    """The tables of that `name` that can solve an equation, whose `L` may be `diagonal` in the grid's modes."""
-    tableaus = SCHEMES[_checks.one_of("scheme", name, SCHEMES)]
-    if adaptive and tableaus[0] is STABILISED:
-        raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")
-    if usable := tuple(t for t in tableaus if diagonal or isinstance(t, ImplicitTableau)):
-        return usable
-    raise ValueError(
-        f"scheme {name!r} cannot conserve the mean between Dirichlet walls; use 'auto' or 'sdirk3'"
-    )
+SCHEMES = ("auto", *TABLEAUS)

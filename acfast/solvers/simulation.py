@@ -15,11 +15,11 @@ from acfast.ops._arguments import like, result_dtype
 from acfast.ops._operator import is_tracked
 from acfast.potentials import Polynomial
 from acfast.solution import Solution
-from acfast.solvers.control import SLACK, UNCONFINED, Adaptive, Control, Fixed
+from acfast.solvers.control import SLACK, UNCONFINED, Adaptive, Control, Fixed, tableaus_for
 from acfast.solvers.failure import SolverError, breakdown
 from acfast.solvers.marching import ControlledMarch, EulerMarch, March, Progress
 from acfast.solvers.problem import pose, require_room
-from acfast.solvers.schemes import IMEX_EULER, STABILISED, schemes_for
+from acfast.solvers.schemes import IMEX_EULER, STABILISED
 from acfast.solvers.stability import largest_curvature, require_stable
 
 DEFAULT_RTOL = 1e-4
@@ -48,7 +48,7 @@ def simulate(
         t_end: The time to stop at.
         dt: A fixed step. Between two frames, all steps are shortened alike to land on the second. Without it,
             steps adapt to `rtol`.
-        scheme: One of `acfast.solvers.SCHEMES`. `"auto"` is of fourth order, and turns implicit where that is faster.
+        scheme: One of `acfast.solvers.SCHEMES`. `"auto"` takes the fastest that is at least of second order.
         save_every: Frames stand at `t_start`, at each multiple of this time, and at `t_end`.
         rtol: The error allowed in a step, for each member, relative to how much that member varies.
         t_start: The time of `u0`.
@@ -163,29 +163,27 @@ class _Run:
         self.dt, self.rtol = (None, rtol) if dt is None else (_checks.positive("dt", dt), None)
         if self.dt and self.times[-1] / self.dt > 2**47:
             raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
-        tableaus = schemes_for(scheme, flow.is_diagonal, adaptive=dt is None)
+        tableaus = tableaus_for(scheme, flow, self.rtol)
         closed = not torch.is_grad_enabled() or flow.is_closed(self.times[0])
         self.tracked = is_tracked(u, flow.eps, flow.mobility) or not closed
         self._march: March | None = None
         if not u.numel():
             return
 
-        shift = max(largest_curvature(flow.potential, values), 0.0) if tableaus[0] is STABILISED else 0.0
+        curvature = 0.0
         if self.dt:
             require_stable(flow, tableaus[0], values, self.dt)
-        fused = (
-            flow.is_local
-            and isinstance(flow.potential, Polynomial)
-            and not (grid.spectral or flow.has_source)
-        )
-        if self.dt and fused and tableaus[0] in (IMEX_EULER, STABILISED):
-            self._march = EulerMarch(flow, u, self.dt, shift, progress)
+            curvature = max(largest_curvature(flow.potential, values), 0.0)
+        if self.dt and flow.has_stencil_kernels and tableaus[0] in (IMEX_EULER, STABILISED):
+            self._march = EulerMarch(flow, u, self.dt, curvature * (tableaus[0] is STABILISED), progress)
             return
         require_room("the solver", u, 20, "use a smaller grid or batch, or scheme='imex-euler' with a dt")
         with torch.no_grad():
             start = flow.detached(), u.detach(), self.times[0]
             control: Control = (
-                Fixed(*start, tableaus[0], self.dt, shift) if self.dt else Adaptive(*start, tableaus, rtol)
+                Fixed(*start, tableaus[0], self.dt, curvature)
+                if self.dt
+                else Adaptive(*start, tableaus, rtol)
             )
         self._march = ControlledMarch(control, flow, u if self.tracked else None, closed, progress)
 

@@ -11,13 +11,13 @@ from torch import Tensor
 from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.ops._arguments import deliver
-from acfast.solvers.control import Adaptive
+from acfast.solvers.control import Adaptive, tableaus_for
 from acfast.solvers.failure import breakdown
 from acfast.solvers.flow import Flow
-from acfast.solvers.hessian import Hessian, largest, mean
+from acfast.solvers.hessian import Hessian
 from acfast.solvers.newton import Balance, Point, point_at
 from acfast.solvers.problem import pose, require_room
-from acfast.solvers.schemes import schemes_for
+from acfast.solvers.stepper import largest, mean
 
 _DOUBLINGS = 48  # of the time for which the flow is followed
 _NEWTON_STEPS = 200
@@ -63,7 +63,7 @@ def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -
     if flow.has_source and not torch.equal(flow.drive(0.0), flow.drive(math.e)):
         raise ValueError("steady_state takes a source that is finite and does not depend on time")
     polisher = _Polisher(Balance(flow, torch.zeros_like(mean(u)), u, drive, flow.potential.concavity()))
-    control = Adaptive(flow, u, 0.0, schemes_for("auto", flow.is_diagonal, adaptive=True), 1e-3)
+    control = Adaptive(flow, u, 0.0, tableaus_for("auto", flow, 1e-3), 1e-3)
     point = point_at(flow, u)
     residual, hessian = polisher.measure(point)
     result, done, before = u, residual <= _CONVERGED, torch.zeros_like(residual)
@@ -128,14 +128,9 @@ class _Polisher:
             floor = (
                 noise * (point.u[0].numel() / (largest(balance.flow.stiffness) + hessian.typical)) ** 0.5 / 8
             )
-
-            def goal(force: Tensor, floor: Tensor = floor, active: Tensor = active) -> Tensor:
-                return (1e-3 * force).maximum(floor).where(active, math.inf)
-
-            def reach(change: Tensor, size: Tensor = size) -> Tensor:
-                return change * (0.2 * size / largest(change.abs())).clamp(max=1)
-
-            point = balance.improve(point, balance.hessian(point), goal, reach)[0]
+            point = balance.improve(point, balance.hessian(point), floor.where(active, math.inf), 0.2 * size)[
+                0
+            ]
             before, (residual, hessian) = residual, self.measure(point)
             idle = (idle + full).where(~(residual < 0.8 * least), 0.0)
             best, least = point.u.where(residual < least, best), residual.fmin(least)

@@ -1,12 +1,23 @@
 """What step control asks of a scheme."""
 
 import abc
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from acfast.solvers.flow import Flow
 from acfast.solvers.schemes import Tableau
+
+
+class Step(NamedTuple):
+    """From `t` to `t + h`, in a field whose `F''` stays below `curvature`."""
+
+    tableau: Tableau
+    t: float
+    h: float
+    curvature: float
 
 
 class Stepper(abc.ABC):
@@ -23,8 +34,8 @@ class Stepper(abc.ABC):
     cost: float
 
     @abc.abstractmethod
-    def attempt(self, t: float, h: float) -> None:
-        """Compute the state at `t + h`."""
+    def attempt(self, step: Step) -> None:
+        """Compute the state after `step`."""
 
     @abc.abstractmethod
     def accept(self) -> None:
@@ -33,6 +44,14 @@ class Stepper(abc.ABC):
     @abc.abstractmethod
     def field(self) -> Tensor:
         """The state, in memory that later steps leave alone."""
+
+    def worst(self) -> float:
+        return (self.errors if self.errors.numel() == 1 else self.errors.max()).item()
+
+
+def new_errors(u: Tensor) -> Tensor:
+    """Where a kernel writes the errors."""
+    return u.new_zeros(len(u), dtype=torch.float32 if u.is_mps else torch.float64)
 
 
 def round_off_floor(dtype: torch.dtype, rtol: float) -> float:
@@ -43,6 +62,20 @@ def round_off_floor(dtype: torch.dtype, rtol: float) -> float:
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """The sum of `a * b` over each member, ready to multiply a field."""
     return (a * b).sum(tuple(range(1, a.ndim)), keepdim=True)
+
+
+def mean(u: Tensor) -> Tensor:
+    return u.mean(tuple(range(1, u.ndim)), keepdim=True)
+
+
+def largest(u: Tensor) -> Tensor:
+    return u.amax(tuple(range(1, u.ndim)), keepdim=True)
+
+
+def size_of(u: Tensor, old: Tensor, floor: float) -> Tensor:
+    """`own_size`, from a field and the one before it."""
+    level, root = mean(u), math.sqrt(u[0].numel())
+    return own_size(u - level, root * mean(old), root * level, floor)
 
 
 def own_size(variation: Tensor, old_mean: Tensor, mean: Tensor, floor: float) -> Tensor:

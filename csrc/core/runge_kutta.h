@@ -64,13 +64,20 @@ ACFAST_INLINE double relative_error(double error, double variation, double old_m
 // near zero, and then z is doubled. No term is negative, so nothing cancels.
 template <class T, class V>
 struct Phi {
-  static constexpr double largest_start = 0.25;
+  static constexpr double largest_start = 1;
   V z, first, second, third;
 
-  ACFAST_INLINE explicit Phi(V small) : z(small), third(1) {
-    ACFAST_UNROLL
-    for (int k = sizeof(T) == sizeof(float) ? 9 : 14; k > 3; --k) third = T(1) + (T(1.0 / k) * z) * third;
-    third = T(1.0 / 6) * third, second = T(0.5) + z * third, first = T(1) + z * second;
+  ACFAST_INLINE explicit Phi(V small) : z(small), third(series<3>(small, 1.0 / 6)) {
+    second = T(0.5) + z * third, first = T(1) + z * second;
+  }
+
+  // 1 / k! + z / (k + 1)! + ..., to round-off.
+  template <int K>
+  ACFAST_INLINE static V series(const V& z, double coefficient) {
+    if constexpr (K == (sizeof(T) == sizeof(float) ? 11 : 19))
+      return V(T(coefficient));
+    else
+      return T(coefficient) + z * series<K + 1>(z, coefficient / (K + 1));
   }
 
   ACFAST_INLINE void double_z() {

@@ -2,8 +2,6 @@
 // order.
 #pragma once
 
-#include <limits>
-
 #include "cpu/buffer.h"
 #include "cpu/transform.h"
 #include "cpu/transpose.h"
@@ -14,11 +12,93 @@ enum class Space { points, modes };
 
 inline Space other(Space space) { return space == Space::points ? Space::modes : Space::points; }
 
+// The ways in which lines can lie in memory. Each moves `run` consecutive entries of all its lines at once.
+namespace layout {
+
+template <class T>
+using Point = typename Transform<T>::Point;
+
+// A full bundle side by side, with its points `stride` apart. The next bundle follows it.
+template <class T>
+struct Columns {
+  static constexpr int run = 1;
+  T* first;
+  Index stride;
+
+  ACFAST_INLINE void get(Index i, Point<T>* x) const {
+    const T* const row = first + i * stride;
+    __builtin_prefetch(row + 4 * width<T> - 1, 1, 2);
+    x->re = Pack<T>::load(row), x->im = Pack<T>::load(row + width<T>);
+  }
+  ACFAST_INLINE void put(Index i, const Point<T>* x) const {
+    x->re.store(first + i * stride), x->im.store(first + i * stride + width<T>);
+  }
+};
+
+// Fewer than that. The other lanes are zero.
+template <class T>
+struct SomeColumns {
+  static constexpr int run = 1;
+  T* first;
+  Index stride, apart;
+  int count;
+
+  ACFAST_INLINE void get(Index i, Point<T>* x) const {
+    *x = {0, 0};
+    for (int lane = 0; lane < count; ++lane) reinterpret_cast<T*>(x)[lane] = first[i * stride + lane * apart];
+  }
+  ACFAST_INLINE void put(Index i, const Point<T>* x) const {
+    for (int lane = 0; lane < count; ++lane)
+      first[i * stride + lane * apart] = reinterpret_cast<const T*>(x)[lane];
+  }
+};
+
+// Lines that lie along memory. Spare lanes repeat the last, unless the lines are to fill only the real parts.
+template <class T, bool Both>
+struct Rows {
+  static constexpr int run = chunk<T>, W = width<T>;
+  T* line[2 * W];
+
+  ACFAST_INLINE Rows(T* first, Index stride, Index count) {
+    for (int lane = 0; lane < 2 * W; ++lane) line[lane] = lines_at(first, stride, count)(lane);
+  }
+  ACFAST_INLINE void get(Index i, Point<T>* x) const {
+    load_block(line, i, [&](int k, Register<T> r) ACFAST_LAMBDA { x[k].re.part[0] = r; });
+    if (!Both)
+      for (int k = 0; k < run; ++k) x[k].im = 0;
+    if (Both) load_block(line + W, i, [&](int k, Register<T> r) ACFAST_LAMBDA { x[k].im.part[0] = r; });
+  }
+  ACFAST_INLINE void put(Index i, const Point<T>* x) const {
+    store_block(line, i, [&](int k) ACFAST_LAMBDA { return x[k].re.part[0]; });
+    if (Both) store_block(line + W, i, [&](int k) ACFAST_LAMBDA { return x[k].im.part[0]; });
+  }
+};
+
+template <class T>
+struct OneRow {
+  static constexpr int run = 1;
+  T* line;
+
+  ACFAST_INLINE void get(Index i, Point<T>* x) const { *x = {line[i], 0}; }
+  ACFAST_INLINE void put(Index i, const Point<T>* x) const { line[i] = x->re.part[0][0]; }
+};
+
+}  // namespace layout
+
+// Between `load` and `store` it holds points or, in the place of modes, the FFT's frequencies.
 template <class T>
 class Bundle {
+  using Point = layout::Point<T>;
+
  public:
   static constexpr int lanes = Transform<T>::lanes;
   using V = Pack<T, lanes>;
+
+  // `count` lines, `apart` from each other, whose entries are `stride` apart. One of the two is 1.
+  struct Lines {
+    const T* first;
+    Index stride, apart, count;
+  };
 
   Bundle() = default;
   Bundle(const Transform<T>& transform, Index length)
@@ -26,33 +106,18 @@ class Bundle {
         length_(length),
         rows_(storage_.reserve(length * lanes + transform.scratch_size())) {}
 
-  // `count` lines that lie along memory, `stride` apart.
-  void load_lines(const T* first, Index stride, Index count, Space space) {
-    gather<T, lanes>(lines_at(first, stride, count), length_, rows(space));
+  void load(const Lines& lines, Space space) {
+    with_layout(lines, [&](const auto from) ACFAST_NOINLINE { move<true>(from, space); });
   }
-  void store_lines(T* first, Index stride, Index count, Space space) {
-    scatter<T, lanes>(lines_at(first, stride, count), length_, rows(space));
-  }
-
-  // `count` lines that lie side by side, with their points `stride` apart. The next bundle follows them.
-  void load_columns(const T* first, Index stride, int count, Space space) {
-    const auto row = rows(space);
-    if (count < lanes) std::fill_n(rows_, length_ * lanes, T(0));
-    for (Index i = 0, n = length_; i < n; ++i, first += stride) {
-      __builtin_prefetch(first + 2 * lanes - 1, 1, 2);
-      count == lanes ? V::load(first).store(row(i)) : void(std::copy_n(first, count, row(i)));
-    }
-  }
-  void store_columns(T* first, Index stride, int count, Space space) {
-    const auto row = rows(space);
-    for (Index i = 0, n = length_; i < n; ++i, first += stride)
-      count == lanes ? V::load(row(i)).store(first) : void(std::copy_n(row(i), count, first));
+  void store(const Lines& lines, Space space) {
+    with_layout(lines, [&](const auto to) ACFAST_NOINLINE { move<false>(to, space); });
   }
 
   // Orthonormal, times the root of the length.
   void transform(Space to) {
     T* const scratch = rows_ + length_ * lanes;
-    to == Space::modes ? transform_->forward(rows_, scratch) : transform_->inverse(rows_, scratch);
+    to == Space::modes ? transform_->to_frequencies(rows_, scratch)
+                       : transform_->from_frequencies(rows_, scratch);
   }
 
   template <class Function>
@@ -61,24 +126,51 @@ class Bundle {
       function(V::load(row)).store(row);
   }
 
-  // Lines are transformed in pairs, and share their round-off. Between members of a batch, that would drown a
-  // small one. So this scales each line to a size of 1, or to zeros if it is not finite, and returns the
-  // sizes.
-  V normalise() {
-    V even(0), odd(length_ % 2 ? abs(V::load(rows_ + (length_ - 1) * lanes)) : V(0));
-    for (Index i = 0; i + 1 < length_; i += 2)
-      even = even + abs(V::load(rows_ + i * lanes)), odd = odd + abs(V::load(rows_ + (i + 1) * lanes));
-    const V size = even + odd, smallest(std::numeric_limits<T>::min());
-    const V factor = select(size < smallest, V(0), T(1) / size);
-    const auto finite = size < V(std::numeric_limits<T>::max());
-    map([=](V x) ACFAST_LAMBDA { return select(finite, x * factor, V(0)); });
-    return size;
+ private:
+  template <class Use>
+  void with_layout(const Lines& lines, Use use) const {
+    T* const first = const_cast<T*>(lines.first);
+    if (lines.apart == 1 && lines.count == lanes) return use(layout::Columns<T>{first, lines.stride});
+    if (lines.stride == 1 && lines.count == 1) return use(layout::OneRow<T>{first});
+    if (lines.stride == 1 && length_ >= 2 * chunk<T>)
+      return lines.count > width<T> ? use(layout::Rows<T, true>(first, lines.apart, lines.count))
+                                    : use(layout::Rows<T, false>(first, lines.apart, lines.count));
+    use(layout::SomeColumns<T>{first, lines.stride, lines.apart, int(lines.count)});
   }
 
- private:
-  ACFAST_INLINE auto rows(Space space) const {
-    return [rows = rows_, row_of = space == Space::points ? transform_->row_of() : transform_->row_of_mode()](
-               Index i) ACFAST_LAMBDA { return rows + row_of[i] * lanes; };
+  // The last run steps back, if it has to, over entries that were moved already.
+  template <bool Load, class Layout>
+  ACFAST_INLINE void move(const Layout memory, Space space) {
+    constexpr int run = Layout::run;
+    const Index n = length_;
+    Point* const x = reinterpret_cast<Point*>(rows_);
+    Point low[run], high[run];
+    if (space == Space::points) {
+      const Index* const row_of = transform_->row_of();
+      for (Index next = 0; next < n; next += run) {
+        const Index i = std::min(next, n - run);
+        if (Load) memory.get(i, low);
+        ACFAST_UNROLL
+        for (int j = 0; j < run; ++j) Load ? x[row_of[i + j]] = low[j] : low[j] = x[row_of[i + j]];
+        if (!Load) memory.put(i, low);
+      }
+      return;
+    }
+    const auto* const pairs = transform_->pairs();
+    if (Load) memory.get(0, low), x[pairs->first] = low[0];
+    if (!Load) std::fill_n(low, run, x[pairs->first]), memory.put(0, low);
+    for (Index next = 1; next <= n / 2; next += run) {
+      const Index k = std::min(next, n / 2 + 1 - run), mirror = n - k - (run - 1);
+      if (Load) memory.get(k, low), memory.get(mirror, high);
+      ACFAST_UNROLL
+      for (int j = 0; j < run; ++j) {
+        const auto pair = pairs[k + j];
+        Point &p = low[j], &q = high[run - 1 - j];
+        if (Load) pair.to_frequencies(p, q), x[pair.first] = p, x[pair.second] = q;
+        if (!Load) p = x[pair.first], q = x[pair.second], pair.to_modes(p, q);
+      }
+      if (!Load) memory.put(k, low), memory.put(mirror, high);
+    }
   }
 
   const Transform<T>* transform_ = nullptr;

@@ -16,6 +16,17 @@ ACFAST_INLINE void for_each_wide_pack(Index n, Visit visit) {
   for (; i < n; i += W) visit(i, Lanes<T>{int(std::min<Index>(W, n - i))});
 }
 
+// The norm of each member.
+template <class T>
+auto sizes(const Grid& grid, Field<const T> u) {
+  return [u, n = grid.points()](Index m) {
+    Register<double> sum{};
+    for_each_wide_pack<T>(n,
+                          [&](Index i, auto lanes) ACFAST_LAMBDA { add_squares(sum, lanes.load(u[m] + i)); });
+    return std::sqrt(total(sum));
+  };
+}
+
 struct Squares {
   double error = 0, variation = 0;
 };
@@ -39,14 +50,9 @@ class RungeKutta {
       const Stage& stage = program_.stage[s];
       for (Index m = first; m < first + count; ++m) combine(stage, m, all);
       if (stage.slope < 0) continue;
-      bundle.load_lines(result(stage, first), points_, count, Space::modes);
-      const V size = bundle.normalise();
-      bundle.transform(Space::points);
-      react(bundle, scale_ * size);
-      const V slope_size = bundle.normalise();
-      bundle.transform(Space::modes);
-      bundle.map([=](V x) ACFAST_LAMBDA { return x * slope_size; });
-      bundle.store_lines(at_.vector(stage.slope, first), points_, count, Space::modes);
+      bundle.load({result(stage, first), 1, points_, count}, Space::modes);
+      react(bundle);
+      bundle.store({at_.vector(stage.slope, first), 1, points_, count}, Space::modes);
       for (Index m = first; m < first + count; ++m) force(s, m, all);
     }
     for (Index m = first; m < first + count && estimates(); ++m) report(m, squares(m, all));
@@ -71,11 +77,8 @@ class RungeKutta {
                           span.size, Space::points);
       });
       if (next && next->slope >= 0)
-        slabs.across(at_.vector(next->slope, m), Space::modes, Space::modes, [&](Bundle<T>& bundle) {
-          bundle.transform(Space::points);
-          react(bundle, scale_);
-          bundle.transform(Space::modes);
-        });
+        slabs.across(at_.vector(next->slope, m), Space::modes, Space::modes,
+                     [&](Bundle<T>& bundle) { react(bundle); });
     }
     Squares total;
     for (const Squares& part : parts) total.error += part.error, total.variation += part.variation;
@@ -100,10 +103,13 @@ class RungeKutta {
     });
   }
 
-  ACFAST_NOINLINE void react(Bundle<T>& bundle, V before) const {
+  ACFAST_NOINLINE void react(Bundle<T>& bundle) const {
+    bundle.transform(Space::points);
     F_.visit([&](const auto F) {
-      bundle.map([before, G = F.times(scale_)](V x) ACFAST_LAMBDA { return G.plus_slope(V(0), before * x); });
+      bundle.map([scale = scale_, G = F.times(scale_)](V x)
+                     ACFAST_LAMBDA { return G.plus_slope(V(0), scale * x); });
     });
+    bundle.transform(Space::modes);
   }
 
   void force(int stage, Index m, Span span) const {
@@ -116,21 +122,12 @@ class RungeKutta {
   ACFAST_NOINLINE Squares squares(Index m, Span span) const {
     const T* const state = result(program_.stage[program_.stages - 1], m) + span.begin;
     Register<double> errors{}, variations{};
-    const auto add = [](Register<double>& total, auto x) ACFAST_LAMBDA {
-      const auto wide = x.template to<double>();
-      Register<double> part{};
-      ACFAST_UNROLL
-      for (int p = 0; p < wide.parts; ++p) part += wide.part[p] * wide.part[p];
-      total += part;
-    };
     for_each_wide_pack<T>(span.size, [&](Index i, auto lanes) ACFAST_LAMBDA {
-      add(errors, sum(program_.error, m, span.begin + i, lanes));
+      add_squares(errors, sum(program_.error, m, span.begin + i, lanes));
       lanes.repeated = span.begin + i == 0;  // leaves out the mean
-      add(variations, lanes.only_new(lanes.load(state + i)));
+      add_squares(variations, lanes.only_new(lanes.load(state + i)));
     });
-    Squares total;
-    for (int i = 0; i < width<double>; ++i) total.error += errors[i], total.variation += variations[i];
-    return total;
+    return {total(errors), total(variations)};
   }
 
   void report(Index m, Squares total) const {
@@ -148,49 +145,50 @@ class RungeKutta {
 }  // namespace
 
 template <class T>
-void ModalKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
+void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
   using V = typename Bundle<T>::V;
   const Grid grid = launch.grid.squeezed();
   const Space to = inverse ? Space::points : Space::modes;
-  const auto scaled = [to, scale = orthonormal<T>(grid)](Bundle<T>& bundle, V size) {
+  const auto scaled = [to, scale = orthonormal<T>(grid)](Bundle<T>& bundle) {
     bundle.transform(to);
-    bundle.map([factor = scale * size](V x) ACFAST_LAMBDA { return factor * x; });
+    bundle.map([=](V x) ACFAST_LAMBDA { return scale * x; });
   };
   prefer_huge_pages(out.data, launch.members * grid.points());
   if (grid.ndim == 1)
-    return for_each_bundle<T>(launch, grid, [&](Bundle<T>& bundle, Index m, Index count) {
-      bundle.load_lines(u[m], u.stride, count, other(to));
-      scaled(bundle, bundle.normalise());
-      bundle.store_lines(out[m], out.stride, count, to);
+    return for_each_bundle<T>(launch, grid, sizes(grid, u), [&](Bundle<T>& bundle, Index m, Index count) {
+      bundle.load({u[m], 1, u.stride, count}, other(to));
+      scaled(bundle);
+      bundle.store({out[m], 1, out.stride, count}, to);
     });
   for_each_member<T>(launch, grid, [&](Slabs<T>& slabs, Index m) {
     slabs.for_each([&](int thread, Index, Span span) {
       slabs.transform(thread, u[m] + span.begin, out[m] + span.begin, span.size, to);
     });
-    slabs.across(out[m], other(to), to, [&](Bundle<T>& bundle) { scaled(bundle, T(1)); });
+    slabs.across(out[m], other(to), to, scaled);
   });
 }
 
 template <class T>
-void ModalKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& vectors,
-                                  const Potential& potential) {
+void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& vectors,
+                                   const Potential& potential) {
   const Grid grid = launch.grid.squeezed();
   const RungeKutta<T> step(grid, program, vectors, potential);
   if (grid.ndim > 1)
     return for_each_member<T>(launch, grid, [&](Slabs<T>& s, Index m) { step.member(s, m); });
-  for_each_bundle<T>(launch, grid, [&](Bundle<T>& bundle, Index m, Index n) { step.lines(bundle, m, n); });
+  for_each_bundle<T>(launch, grid, sizes<T>(grid, vectors.vector[program.start]),
+                     [&](Bundle<T>& bundle, Index m, Index n) { step.lines(bundle, m, n); });
 }
 
 template <class T>
-void ModalKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
-                                   Exponentials formula) {
+void SolverKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
+                                    Exponentials formula) {
   constexpr Index piece = 1024;
   const Index total = launch.members * launch.grid.points();
   Watch watch(launch);
   Team team(watch, launch.threads, transform_work * double(total));
   team.split(divide_up(total, piece), [=](int, Index begin, Index end) {
     const Index first = begin * piece;
-    for_each_pack<T>(std::min(end * piece, total) - first, [&](Index i, auto lanes) ACFAST_LAMBDA {
+    for_each_wide_pack<T>(std::min(end * piece, total) - first, [&](Index i, auto lanes) ACFAST_LAMBDA {
       const Index at = first + i;
       formula.evaluate<T>(T(-h) * lanes.load(rates(0, 0) + at), lanes.load(rates(1, 0) + at),
                           [&](int w, auto x) ACFAST_LAMBDA { lanes.store(out(w, 0) + at, x); });
@@ -198,7 +196,7 @@ void ModalKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, S
   });
 }
 
-template struct ModalKernels<float>;
-template struct ModalKernels<double>;
+template struct SolverKernels<float>;
+template struct SolverKernels<double>;
 
 }  // namespace acfast

@@ -207,6 +207,10 @@ struct Lanes {
     else
       x.store(to);
   }
+  // For a result that was computed from what it overwrites.
+  ACFAST_INLINE void store_new(T* to, V x) const {
+    store(to, repeated > 0 ? select(V::first(repeated), load(to), x) : x);
+  }
   ACFAST_INLINE V only_new(V x) const {
     if (count < N) x = select(V::first(count), x, T(0));
     return repeated > 0 ? select(V::first(repeated), T(0), x) : x;
@@ -226,6 +230,29 @@ ACFAST_INLINE void for_each_pack(Index n, Visit visit) {
   for (; i < n; i += W) visit(i, Lanes<T>{int(std::min<Index>(W, n - i))});
 }
 
+// Sums in float64, in which no square of a float32 is too small.
+template <class V>
+ACFAST_INLINE void add_lanes(Register<double>& sum, const V& x) {
+  const auto wide = x.template to<double>();
+  Register<double> part = wide.part[0];
+  ACFAST_UNROLL
+  for (int p = 1; p < wide.parts; ++p) part += wide.part[p];
+  sum += part;
+}
+
+template <class V>
+ACFAST_INLINE void add_squares(Register<double>& sum, const V& x) {
+  const auto wide = x.template to<double>();
+  add_lanes(sum, wide * wide);
+}
+
+ACFAST_INLINE double total(Register<double> sum) {
+  double result = 0;
+  ACFAST_UNROLL
+  for (int i = 0; i < width<double>; i += 2) result += sum[i] + sum[i + 1];
+  return result;
+}
+
 // A long sum that does not stall: short runs are added plainly, and the runs by Kahan's method.
 template <class T>
 class Sum {
@@ -241,13 +268,9 @@ class Sum {
     length_ = 0;
   }
   ACFAST_INLINE double total() const {
-    const auto lanes = total_.template to<double>() + run_.template to<double>();
-    Register<double> sum = lanes.part[0];
-    if (lanes.parts > 1) sum += lanes.part[lanes.parts - 1];
-    double result = 0;
-    ACFAST_UNROLL
-    for (int i = 0; i < width<double>; i += 2) result += sum[i] + sum[i + 1];
-    return result;
+    Register<double> sum{};
+    add_lanes(sum, total_.template to<double>() + run_.template to<double>());
+    return cpu::total(sum);
   }
 
  private:

@@ -35,16 +35,27 @@ T orthonormal(const Grid& grid) {
 }
 
 // In 1D the lanes hold members. Calls `visit(bundle, first member, count)`.
-template <class T, class Visit>
-void for_each_bundle(const Launch& launch, const Grid& grid, Visit visit) {
+//
+// Lines are transformed in pairs, and share their round-off. Between members of a batch, that would drown a
+// small one. So only members whose sizes are finite and alike go together. `size(m)` measures one.
+template <class T, class Size, class Visit>
+void for_each_bundle(const Launch& launch, const Grid& grid, Size size, Visit visit) {
   constexpr int lanes = Bundle<T>::lanes;
   const Plans<T> plans = plans_for<T>(grid);
   Watch watch(launch);
   Team team(watch, launch.threads, transform_work * double(launch.members * grid.points()));
   team.split(divide_up(launch.members, lanes), [&](int, Index begin, Index end) {
     Bundle<T> bundle(*plans[0], grid.points());
-    for (Index m = begin * lanes; m < end * lanes; m += lanes)
-      visit(bundle, m, std::min<Index>(lanes, launch.members - m));
+    for (Index m = begin * lanes; m < end * lanes; m += lanes) {
+      const Index count = std::min<Index>(lanes, launch.members - m), half = lanes / 2;
+      bool alike = true;
+      for (Index k = 0; k < half && count > half; ++k) {
+        const double a = size(m + k), b = size(m + std::min(k + half, count - 1));
+        alike &= a < 64 * b && b < 64 * a;
+      }
+      const Index together = alike && count > half ? lanes : half;
+      for (Index k = 0; k < count; k += together) visit(bundle, m + k, std::min(together, count - k));
+    }
   });
 }
 
@@ -80,9 +91,9 @@ class Slabs {
     Bundle<T>&along_x = bundles_[thread][0], &along_y = bundles_[thread][1];
     for (Index i = 0; i < size; i += lanes * nx) {
       const Index count = std::min<Index>(lanes, (size - i) / nx);
-      along_x.load_lines(from + i, nx, count, other(space));
+      along_x.load({from + i, 1, nx, count}, other(space));
       along_x.transform(space);
-      along_x.store_lines(to + i, nx, count, space);
+      along_x.store({to + i, 1, nx, count}, space);
     }
     if (grid_.ndim == 3)
       columns(along_y, to, nx, 0, nx, other(space), space, [=](Bundle<T>& b) { b.transform(space); });
@@ -105,10 +116,10 @@ class Slabs {
   static void columns(Bundle<T>& bundle, T* data, Index stride, Index begin, Index end, Space from, Space to,
                       Change change) {
     for (Index x = begin; x < end; x += lanes) {
-      const int count = int(std::min<Index>(lanes, end - x));
-      bundle.load_columns(data + x, stride, count, from);
+      const typename Bundle<T>::Lines lines{data + x, stride, 1, std::min<Index>(lanes, end - x)};
+      bundle.load(lines, from);
       change(bundle);
-      bundle.store_columns(data + x, stride, count, to);
+      bundle.store(lines, to);
     }
   }
 

@@ -6,21 +6,20 @@ namespace acfast::cpu {
 
 template <class T>
 Transform<T>::Transform(const Axis& axis)
-    : axis_(axis), fft_(axis.size), row_of_(axis.size), row_of_mode_(axis.size) {
+    : axis_(axis), fft_(axis.size), row_of_(axis.size), pairs_(axis.size / 2 + 1) {
   using std::numbers::pi, std::numbers::sqrt2;
   const Index n = axis.size;
   for (Index i = 0; i < n; ++i) {
-    const Index j = fft_.points[i];
+    const Index j = fft_.points[i], k = fft_.frequencies[i];
     row_of_[axis.periodic() ? j : unfolded(j, n)] = i;
-    const Index k = fft_.frequencies[i];
     eigenvalues_.push_back(std::pow(2 * std::sin(pi * double(axis.half_waves(k)) / double(2 * n)), 2));
-    row_of_mode_[k] = i;
-  }
-  for (Index i = 0; i < n; ++i) {
-    const Index k = fft_.frequencies[i];
+    if (k == 0 || 2 * k >= n) pairs_[(n - k) % n].second = i;
+    if (2 * k > n) continue;
     const double angle = pi * axis.mode_angle(k);
-    if (0 < k && k < n - k)
-      pairs_.push_back({i, row_of_mode_[n - k], T(std::cos(angle) / sqrt2), T(std::sin(angle) / sqrt2)});
+    const bool diagonal = axis.mode_angle(k) == 0.25;  // where rounding would be felt in every mode alike
+    pairs_[k].first = i;
+    pairs_[k].cosine = T(diagonal ? 0.5 : std::cos(angle) / sqrt2);
+    pairs_[k].sine = T(diagonal ? 0.5 : std::sin(angle) / sqrt2);
   }
 }
 
@@ -43,34 +42,38 @@ void Transform<T>::negate_odd_points(Point* x) const {
   for (Index i = 1, n = axis_.size; i < n; i += 2) x[row_of_[i]] = x[row_of_[i]].scaled(T(-1));
 }
 
-// Here a `Point` also serves as a pair of real numbers, one for each of its two lines.
+template <class T>
+void Transform<T>::to_frequencies(T* rows, T* scratch) const {
+  negate_odd_points(reinterpret_cast<Point*>(rows));
+  fft_.forward(reinterpret_cast<Point*>(rows), reinterpret_cast<Point*>(scratch));
+}
+
+template <class T>
+void Transform<T>::from_frequencies(T* rows, T* scratch) const {
+  fft_.inverse(reinterpret_cast<Point*>(rows), reinterpret_cast<Point*>(scratch));
+  negate_odd_points(reinterpret_cast<Point*>(rows));
+}
+
 template <class T>
 void Transform<T>::forward(T* rows, T* scratch) const {
+  to_frequencies(rows, scratch);
   Point* const x = reinterpret_cast<Point*>(rows);
-  negate_odd_points(x);
-  fft_.forward(x, reinterpret_cast<Point*>(scratch));
-  for (const Pair& pair : pairs_) {
-    Point &p = x[pair.first], &q = x[pair.second];
-    const Point real = p + q, imaginary{p.im - q.im, q.re - p.re};
-    const T c = pair.cosine, s = pair.sine;
-    p = real.scaled(c) + imaginary.scaled(s);
-    q = real.scaled(s) - imaginary.scaled(c);
+  for (const Pair pair : pairs_) {
+    Point p = x[pair.first], q = x[pair.second];
+    pair.to_modes(p, q);
+    x[pair.first] = p, x[pair.second] = q;
   }
 }
 
 template <class T>
 void Transform<T>::inverse(T* rows, T* scratch) const {
   Point* const x = reinterpret_cast<Point*>(rows);
-  for (const Pair& pair : pairs_) {
-    Point &p = x[pair.first], &q = x[pair.second];
-    const T c = pair.cosine, s = pair.sine;
-    const Point real = p.scaled(c) + q.scaled(s);
-    const Point imaginary = p.scaled(s) - q.scaled(c);
-    p = real.plus_i(imaginary);
-    q = real.minus_i(imaginary);
+  for (const Pair pair : pairs_) {
+    Point p = x[pair.first], q = x[pair.second];
+    pair.to_frequencies(p, q);
+    x[pair.first] = p, x[pair.second] = q;
   }
-  fft_.inverse(x, reinterpret_cast<Point*>(scratch));
-  negate_odd_points(x);
+  from_frequencies(rows, scratch);
 }
 
 template class Transform<float>;

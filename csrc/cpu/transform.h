@@ -14,9 +14,25 @@ namespace acfast::cpu {
 
 template <class T>
 class Transform {
+ public:
+  // It also serves as a pair of real numbers, one for each of its two lines.
   using Point = typename Fft<T>::Point;
 
- public:
+  // Frequencies k and n - k, which hold the modes k and n - k of each line between them.
+  struct Pair {
+    Index first, second;  // their rows
+    T cosine, sine;       // of the first one's angle, over √2
+
+    ACFAST_INLINE void to_modes(Point& p, Point& q) const {
+      const Point real = p + q, imaginary{p.im - q.im, q.re - p.re};
+      p = real.scaled(cosine) + imaginary.scaled(sine), q = real.scaled(sine) - imaginary.scaled(cosine);
+    }
+    ACFAST_INLINE void to_frequencies(Point& p, Point& q) const {
+      const Point real = p.scaled(cosine) + q.scaled(sine), imaginary = p.scaled(sine) - q.scaled(cosine);
+      p = real.plus_i(imaginary), q = real.minus_i(imaginary);
+    }
+  };
+
   // The data is a row of this many lanes for each point of the axis, with one line in each lane.
   static constexpr int lanes = 2 * width<T>;
 
@@ -28,8 +44,8 @@ class Transform {
   // The row in which `forward` expects each point, and `inverse` leaves it.
   const Index* row_of() const { return row_of_.data(); }
 
-  // The row in which `forward` leaves each mode.
-  const Index* row_of_mode() const { return row_of_mode_.data(); }
+  // For each k up to n / 2. A frequency that is its own partner is its mode already, and stays as it is.
+  const Pair* pairs() const { return pairs_.data(); }
 
   // Of minus the second difference, for the mode that `forward` leaves in each row.
   const double* eigenvalues() const { return eigenvalues_.data(); }
@@ -40,18 +56,16 @@ class Transform {
   void forward(T* rows, T* scratch) const;
   void inverse(T* rows, T* scratch) const;
 
- private:
-  // Frequencies k and n - k, which hold two real modes of each line between them.
-  struct Pair {
-    Index first, second;
-    T cosine, sine;  // of the first one's angle, over √2
-  };
+  // The same without the pairs, for a caller who converts those on their way from or to memory.
+  void to_frequencies(T* rows, T* scratch) const;
+  void from_frequencies(T* rows, T* scratch) const;
 
+ private:
   void negate_odd_points(Point*) const;
 
   Axis axis_;
   Fft<T> fft_;
-  std::vector<Index> row_of_, row_of_mode_;
+  std::vector<Index> row_of_;
   std::vector<Pair> pairs_;
   std::vector<double> eigenvalues_;
 };

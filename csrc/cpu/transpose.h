@@ -101,6 +101,27 @@ ACFAST_INLINE V zip(Pack<T> even, Pack<T> odd) {
   return V::build([&](int p) ACFAST_LAMBDA { return p == 0 ? shuffle<first>(a, b) : shuffle<second>(a, b); });
 }
 
+// One chunk of points, from i on, of a register's worth of lines. Point i + k goes to `put(k, register)`.
+template <class T, class Put>
+ACFAST_INLINE void load_block(const T* const* lines, Index i, Put put) {
+  Register<T> r[chunk<T>];
+  ACFAST_UNROLL
+  for (int k = 0; k < chunk<T>; ++k) r[k] = detail::load_chunks(lines + k, i);
+  detail::transpose_chunks<T>(r);
+  ACFAST_UNROLL
+  for (int k = 0; k < chunk<T>; ++k) put(k, r[k]);
+}
+
+template <class T, class Get>
+ACFAST_INLINE void store_block(T* const* lines, Index i, Get get) {
+  Register<T> r[chunk<T>];
+  ACFAST_UNROLL
+  for (int k = 0; k < chunk<T>; ++k) r[k] = get(k);
+  detail::transpose_chunks<T>(r);
+  ACFAST_UNROLL
+  for (int k = 0; k < chunk<T>; ++k) detail::store_chunks(lines + k, i, r[k]);
+}
+
 // row(i)[lane] = line(lane)[i], for n points of `Lanes` lines.
 template <class T, int Lanes, class Line, class Row>
 ACFAST_INLINE void gather(Line line, Index n, Row row) {
@@ -110,12 +131,9 @@ ACFAST_INLINE void gather(Line line, Index n, Row row) {
     return;
   }
   detail::for_each_block<T, Lanes>(line, n, [&](const T* const* lines, int lane, Index i) ACFAST_LAMBDA {
-    Register<T> r[chunk<T>];
-    ACFAST_UNROLL
-    for (int k = 0; k < chunk<T>; ++k) r[k] = detail::load_chunks(lines + k, i);
-    detail::transpose_chunks<T>(r);
-    ACFAST_UNROLL
-    for (int k = 0; k < chunk<T>; ++k) *reinterpret_cast<Register<T>*>(row(i + k) + lane) = r[k];
+    load_block(lines, i, [&](int k, Register<T> r) ACFAST_LAMBDA {
+      *reinterpret_cast<Register<T>*>(row(i + k) + lane) = r;
+    });
   });
 }
 
@@ -128,12 +146,9 @@ ACFAST_INLINE void scatter(Line line, Index n, Row row) {
     return;
   }
   detail::for_each_block<T, Lanes>(line, n, [&](T* const* lines, int lane, Index i) ACFAST_LAMBDA {
-    Register<T> r[chunk<T>];
-    ACFAST_UNROLL
-    for (int k = 0; k < chunk<T>; ++k) r[k] = *reinterpret_cast<const Register<T>*>(row(i + k) + lane);
-    detail::transpose_chunks<T>(r);
-    ACFAST_UNROLL
-    for (int k = 0; k < chunk<T>; ++k) detail::store_chunks(lines + k, i, r[k]);
+    store_block(lines, i, [&](int k) ACFAST_LAMBDA {
+      return *reinterpret_cast<const Register<T>*>(row(i + k) + lane);
+    });
   });
 }
 

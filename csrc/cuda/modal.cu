@@ -3,27 +3,14 @@
 // Along one axis, mode k is a X(k) + ā X(-k), where X is the FFT of the reordered points and a is
 // exp(-iθ) / √2, for the mode's angle θ. Several axes multiply out to one term for each choice of signs.
 #include "core/complex.h"
+#include "cuda/each.h"
 #include "cuda/reordering.h"
-#include "cuda/stars.h"
 
 namespace acfast {
 
 using namespace cuda;
 
 namespace {
-
-template <class Job>
-__global__ void __launch_bounds__(block_size, 2)
-    each_kernel(Index members, Index size, const __grid_constant__ Job job) {
-  const Index thread = global_thread(), m = thread / size;
-  if (m < members) job(m, thread - m * size);
-}
-
-// Calls `job(member, i)` for `size` entries of each member.
-template <class Job>
-void for_each(Device& device, Index members, Index size, const Job& job) {
-  device.launch(each_kernel<Job>, {divide_up(members * size, block_size), block_size}, members, size, job);
-}
 
 // An entry of a member whose rows are `width` long.
 struct Entry {
@@ -153,24 +140,16 @@ struct Combine {
   }
 };
 
-// Each warp adds up the squares of one share of a member. `sums` takes the errors' and then the variations'.
+// Of the error, and of the modes other than the mean.
 template <class T>
 struct AddSquares {
   Combination error;
   int state;
   Vectors<T> at;
-  Index points, shares;
-  double* sums;
 
-  __device__ void operator()(Index m, Index thread) const {
-    double errors = 0, variations = 0;
-    for (Index i = thread; i < points; i += shares * warp) {
-      const double e = sum(error, at, m, i), v = i > 0 ? at.vector(state, m)[i] : T(0);
-      errors += e * e, variations += v * v;
-    }
-    errors = warp_sum(errors), variations = warp_sum(variations);
-    double* const share = sums + 2 * m * shares + thread / warp;
-    if (thread % warp == 0) share[0] = errors, share[shares] = variations;
+  __device__ void operator()(Index m, Index i, double* sums) const {
+    const double e = sum(error, at, m, i), v = i > 0 ? at.vector(state, m)[i] : T(0);
+    sums[0] += e * e, sums[1] += v * v;
   }
 };
 
@@ -234,15 +213,15 @@ class Transforms {
 }  // namespace
 
 template <class T>
-void ModalKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
+void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
   Transforms<T> fft(launch);
   fft.for_each_point(Reorder<T>{fft.grid, inverse ? fft.inverse(u) : u, inverse ? out : fft.points, inverse});
   if (!inverse) fft.forward(out);
 }
 
 template <class T>
-void ModalKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& at,
-                                  const Potential& potential) {
+void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& at,
+                                   const Potential& potential) {
   Transforms<T> fft(launch);
   for (int s = 0; s < program.stages; ++s) {
     const Stage& stage = program.stage[s];
@@ -255,25 +234,19 @@ void ModalKernels<T>::runge_kutta(const Launch& launch, const Program& program, 
   if (program.error.terms == 0) return;
 
   const int state = program.stage[program.stages - 1].result();
-  const Index members = launch.members, points = fft.grid.points();
-  const Index shares = std::min(divide_up(points, 4 * warp), divide_up(4096, members));
-  Device& device = fft.device;
-  double *const totals = device.scratch<double>(2 * members * (1 + shares)), *const sums =
-                                                                                 totals + 2 * members;
-  for_each(device, members, shares * warp, AddSquares<T>{program.error, state, at, points, shares, sums});
-  device.launch(total_kernel<double>, {divide_up(2 * members * warp, block_size), block_size}, sums,
-                2 * members, shares, 1.0, false, Field<double>{totals, 1});
-  for_each(device, members, 1, Report<T>{program.start, state, at, totals});
+  const double* const totals =
+      sum_each<2>(fft.device, launch.members, fft.grid.points(), AddSquares<T>{program.error, state, at});
+  for_each(fft.device, launch.members, 1, Report<T>{program.start, state, at, totals});
 }
 
 template <class T>
-void ModalKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
-                                   Exponentials formula) {
+void SolverKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
+                                    Exponentials formula) {
   Device device(launch);
   for_each(device, launch.members, launch.grid.points(), Weigh<T>{formula, T(h), rates, out});
 }
 
-template struct ModalKernels<float>;
-template struct ModalKernels<double>;
+template struct SolverKernels<float>;
+template struct SolverKernels<double>;
 
 }  // namespace acfast
