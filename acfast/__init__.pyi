@@ -1,9 +1,11 @@
 from . import backend as backend
 from . import data as data
+from . import equations as equations
 from . import initial as initial
 from . import nn as nn
 from . import ops as ops
 from . import plot as plot
+from . import potentials as potentials
 from . import solvers as solvers
 from .data import load as load
 from .equations import AllenCahn as AllenCahn

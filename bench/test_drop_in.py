@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-EXAMPLES = sorted((pathlib.Path(__file__).parent.parent / "examples").glob("*.py"))
+EXAMPLES = sorted((pathlib.Path(__file__).parent.parent / "examples" / "drop_in").glob("*.py"))
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["acfast", "replaced"])

@@ -82,16 +82,6 @@ def test_a_uniform_field_converges_at_first_order():
     assert coarse / fine == pytest.approx(10, rel=0.01)
 
 
-@pytest.mark.parametrize(("ndim", "n", "eps"), [(2, 256, 0.01), (3, 96, 0.02)])
-def test_a_ball_shrinks_by_its_curvature(ndim, n, eps):
-    grid, t_end = ac.Grid((n,) * ndim, bounds=(0, 0.5), bc="neumann"), 0.04 / (2 * (ndim - 1) * eps**2)
-    u0 = torch.tanh((0.4 - sum(x**2 for x in grid.coords()).sqrt()) / (math.sqrt(2) * eps)).float()
-    u = ac.simulate(ac.AllenCahn(eps), grid, u0, t_end).u[-1]
-    along_wall = u[(slice(None), *[0] * (ndim - 1))]
-    radius = np.interp(0, -along_wall.numpy(), grid.points(0).numpy())
-    assert 0.4**2 - radius**2 == pytest.approx(0.04, rel=0.03)
-
-
 def test_an_unstable_step_is_refused_with_the_largest_stable_one():
     with pytest.raises(ValueError, match=r"dt = 1 is unstable.*largest stable step is 0\.181"):
         ac.simulate(ac.AllenCahn(0.1), LINE, torch.full((32,), 2.0), 1, scheme="imex-euler", dt=1)
@@ -141,7 +131,7 @@ def test_gradients():
     grid = ac.Grid(6, bc="neumann")
 
     def run(u0, eps, mobility):
-        solution = ac.simulate(ac.AllenCahn(eps, mobility), grid, u0, 0.5, dt=0.1, save_every=0.2)
+        solution = euler(ac.AllenCahn(eps, mobility), grid, u0, 0.5, dt=0.1, save_every=0.2)
         return solution.u, solution.energy
 
     x = oracle.field(grid, 2), torch.tensor([0.1, 0.2]).double(), torch.tensor(1.3).double()

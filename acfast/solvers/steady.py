@@ -19,6 +19,7 @@ from acfast.solvers.newton import Balance, Point, point_at
 from acfast.solvers.problem import pose, require_room
 from acfast.solvers.stepper import largest, mean
 
+_NONE = "it has no equilibrium to come to"
 _DOUBLINGS = 48  # of the time for which the flow is followed
 _NEWTON_STEPS = 200
 _CONVERGED, _STAGNANT = (
@@ -76,6 +77,8 @@ def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -
             if progress:
                 progress(step.t + step.h)
         point = point_at(flow, control.stepper.field())
+        if bool((runaway := largest(point.u.abs()) > 1e6 * (1 + largest(u.abs()))).any()):
+            raise breakdown(flow.batch, int(runaway.int().argmax()), "grew a millionfold", end, _NONE)
         residual, hessian = polisher.measure(point)
         slow = residual * polisher.noise(point, hessian) < 1e-3 * hessian.typical * polisher.size(point)
         # A residual that grows quickly belongs to a field that is still leaving a saddle.
@@ -86,7 +89,7 @@ def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -
     if bool(done.all()):
         return result
     what = f"still had a residual of {float(residual[~done][0]):.2g} times round-off"
-    raise breakdown(flow.batch, int(done.int().argmin()), what, start, "it has no equilibrium to come to")
+    raise breakdown(flow.batch, int(done.int().argmin()), what, start, _NONE)
 
 
 class _Polisher:
