@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -50,7 +51,22 @@ class BulkEnergy(abc.ABC):
 
     def minima(self) -> list[float]:
         """The wells, in rising order."""
-        return sorted(u for u in self.crossings(1) if self.derivative(u, 2) > 0)
+        return [u for u, before, after in self._turns() if before < 0 and not after <= 0]
+
+    def maxima(self) -> list[float]:
+        """The barriers, in rising order."""
+        return [u for u, before, after in self._turns() if before > 0 > after]
+
+    def _turns(self) -> list[tuple[float, float, float]]:
+        """Each point where F is flat, with its slopes on either side."""
+        if not (flat := sorted(self.crossings(1))):
+            return []
+        reach = flat[-1] - flat[0] if flat[-1] - flat[0] > 1e-8 else 1.0
+        flat = [u for last, u in itertools.pairwise([-math.inf, *flat]) if u - last > 1e-3 * reach]  # repeated
+        beside = [flat[0] - 1e-3 * reach, *flat, flat[-1] + 1e-3 * reach]
+        between = np.clip([(a + b) / 2 for a, b in itertools.pairwise(beside)], -self.limit, self.limit)
+        slopes = self.derivative(between).tolist()
+        return list(zip(flat, slopes, slopes[1:], strict=False))
 
     def concavity(self) -> float:
         """`-F''` where that peaks, or 0. An interface is about `ε / √concavity` wide."""
@@ -190,8 +206,10 @@ class FloryHuggins(_InTorch):
         stiffness = stiffness.clamp(max(self.theta, abs(self.theta_c)), 1e12 * self.theta)
         ratio, total = self.theta / stiffness, u + (slope() + self.theta_c * u) / stiffness
         size = total.abs()
-        w = torch.maximum(size / (1 + ratio), (size - 1) / ratio)  # from here Newton's method only rises
-        for _ in range(6 - round(math.log(ratio.min()) / 2)):
+        knee = 1 - ratio.log() / 2
+        # Two lower bounds, from which Newton's method only rises.
+        w = (size - ratio * knee).clamp(0, 1).atanh().minimum(knee).maximum((size - 1) / ratio)
+        for _ in range(9):
             u = w.tanh()
             w = w + (size - u - ratio * w) / (1 + ratio - u * u)
         w = w.copysign(total)

@@ -18,8 +18,7 @@ LINE = ac.Grid(48)
 
 
 def relative_errors(u, reference):
-    variation = reference - reference.mean(-1, keepdim=True)
-    return (u - reference).norm(dim=-1) / variation.norm(dim=-1)
+    return (u - reference).norm(dim=-1) / reference.norm(dim=-1)
 
 
 @settings(max_examples=12)
@@ -35,8 +34,8 @@ def test_default_errors_are_small_for_each_member(seed, eps, spectral, bc, conse
     equation, mean = (ac.CahnHilliard(eps, 4 * eps**2), 0.2) if conserved else (ac.AllenCahn(eps), 0)
     sizes = torch.tensor([1, 1e-3, 1e-8], dtype=torch.float64)[:, None]
     u0 = mean + sizes * ac.initial.noise(grid, 3, seed, dtype=torch.float64)
-    run, exact = (ac.simulate(equation, grid, u0, 10, **options).u[:, -1] for options in ({}, {"dt": 0.005}))
-    assert relative_errors(run, exact).max() < 2e-3
+    run, exact = (ac.simulate(equation, grid, u0, 10, **options).u[:, -1] for options in ({}, {"dt": 0.01}))
+    assert relative_errors(run - mean, exact - mean).max() < 1.5e-3
 
 
 def test_members_keep_their_own_parameters():
@@ -55,7 +54,7 @@ def test_steps_grow_through_a_slow_collapse_and_find_its_time(spectral, dtype):
     lifetime = math.exp(math.sqrt(2) * gap / eps) / 48
     run = ac.simulate(ac.AllenCahn(eps), grid, u0, 20 * lifetime, save_every=0.96 * lifetime if spectral else None)
     assert run.energy[-1] < 1e-10
-    assert run.steps < 1500 < lifetime
+    assert run.steps < 0.05 * run.t[-1]
     for share, interfaces in ((0.94, 2), (1.06, 0)):
         energy = ac.simulate(ac.AllenCahn(eps), grid, u0, share * lifetime).energy[-1]
         assert energy == pytest.approx(interfaces * 2 * math.sqrt(2) * eps / 3, abs=1e-3)
@@ -105,8 +104,8 @@ def test_gradients_of_an_adaptive_run(t_end, spectral):
     grid = ac.Grid(48, bc="neumann", spectral=spectral)
     u0 = torch.tanh((grid.points(0) - 0.2) / 0.1)
 
-    def loss(x, **options):
-        return ac.simulate(ac.AllenCahn(0.035 * x[0], x[1]), grid, u0 * x[2], t_end, **options).u[-1].sum()
+    def loss(x, rtol=1e-4 if t_end < 100 else 1e-6):
+        return ac.simulate(ac.AllenCahn(0.035 * x[0], x[1]), grid, u0 * x[2], t_end, rtol=rtol).u[-1].sum()
 
     x = torch.ones(3, dtype=torch.float64, requires_grad=True)
     assert loss(x) == loss(x.detach())

@@ -93,13 +93,13 @@ def test_the_kernels_take_the_same_steps_as_plain_torch(shape, backend, dtype):
     for equation, where, scheme in [
         (ac.AllenCahn(members, 1 / members), grid, "rkc2"),
         (ac.AllenCahn(1.3, potential=sextic), grid, "rkc2"),
-        (ac.AllenCahn(members, source=lambda t, x, *_: t * x.cos()), grid, "etdrk4"),
-        (ac.CahnHilliard(1.2, members / 50, sextic), no_flux, "etdrk4"),
+        (ac.AllenCahn(members, source=lambda t, x, *_: 0.1 * t * x.cos()), grid, "etdrk4"),
+        (ac.CahnHilliard(1.2, members / 8, sextic), no_flux, "etdrk4"),
         (ac.AllenCahn(1.3), grid, "ars443"),
     ]:
-        run = ac.simulate(equation, where, u0, 0.3, scheme=scheme, rtol=1e-2)
+        run = ac.simulate(equation, where, u0, 2, scheme=scheme, rtol=1e-2)
         with backends.use("torch"):
-            plain = ac.simulate(equation, where, u0, 0.3, scheme=scheme, rtol=1e-2)
+            plain = ac.simulate(equation, where, u0, 2, scheme=scheme, rtol=1e-2)
         assert run.steps == plain.steps > 1
         assert_close(run.u, plain.u, 256, context=scheme)
 

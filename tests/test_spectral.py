@@ -114,6 +114,7 @@ def test_flory_huggins_follows_its_formula():
     written_out = ac.Potential(lambda u: 0.15 * ((1 + u) * (1 + u).log() + (1 - u) * (1 - u).log()) - u * u / 2)
     for order in range(5):
         assert_close(ac.FloryHuggins(0.3, 1).derivative(u, order), written_out.derivative(u, order), 256)
+    assert ac.FloryHuggins(0.01, 1).minima() == pytest.approx([-1, 1])
     assert ac.FloryHuggins(0.3, 1)(1.0) == pytest.approx(0.3 * math.log(2) - 0.5)
     for potential in (ac.FloryHuggins(0.3, 1), written_out):
         well = potential.minima()[-1]

@@ -18,12 +18,8 @@ class ChebyshevStepper(Stepper):
 
     tableau = RKC2
 
-    def __init__(self, flow: Flow, u: Tensor, t: float, rtol: float | None) -> None:
-        self.flow, self._estimates, self._floor = (
-            flow,
-            rtol is not None,
-            round_off_floor(u.dtype, rtol or 1.0),
-        )
+    def __init__(self, flow: Flow, u: Tensor, t: float, estimates: bool) -> None:
+        self.flow, self._estimates = flow, estimates
         self._vectors: Any = [u, flow.velocity(u, t)] * 2
         self._state, self._curvature, self._decay = 0, math.nan, math.nan
         self._fused = flow.has_stencil_kernels and not is_tracked(u, flow.eps, flow.mobility)
@@ -39,6 +35,8 @@ class ChebyshevStepper(Stepper):
             self._curvature, self._decay = step.curvature, self.flow.fastest_rate(step.curvature)
         stages = self.tableau.stages(step.h * self._decay)
         numbers = self.tableau.recurrence(stages)
+        # The estimate takes the stencil of the state, round-off and all.
+        floor = round_off_floor(self.flow.zero.dtype, step.rtol) * (1 + step.h * abs(self._decay))
         if self._fused:
             arguments = (
                 self.errors,
@@ -48,13 +46,13 @@ class ChebyshevStepper(Stepper):
                 numbers,
                 step.h,
                 self._state,
-                self._floor,
+                floor,
             )
             if self._kernels.explicit_stages(None, *arguments) is not None:
                 self.cost = 10 + 0.0004 * stages * self._model.numel()
                 return
             self._fused, self._vectors = False, list(self._vectors)
-        self._in_torch(step.t, step.h, numbers)
+        self._in_torch(step.t, step.h, numbers, floor)
         self.cost = stages * (60 + 0.005 * self._vectors[0].numel())
 
     def accept(self) -> None:
@@ -63,7 +61,7 @@ class ChebyshevStepper(Stepper):
     def field(self) -> Tensor:
         return self.flow.potential.inside(self._vectors[self._state].clone())
 
-    def _in_torch(self, t: float, h: float, numbers: tuple[float, ...]) -> None:
+    def _in_torch(self, t: float, h: float, numbers: tuple[float, ...], floor: float) -> None:
         flow, (u, velocity) = self.flow, self._vectors[self._state : self._state + 2]
         older, newer, nodes = torch.zeros_like(u), numbers[0] * h * velocity, (0.0, numbers[0])
         for mu, nu, w, g in zip(*[iter(numbers[1:])] * 4, strict=True):
@@ -78,6 +76,4 @@ class ChebyshevStepper(Stepper):
         if self._estimates:
             wide = flow.precise().zero.dtype
             error = (0.4 * h * (velocity + new_velocity) - 0.8 * newer).to(wide)
-            self.errors = (
-                dot(error, error).sqrt() / size_of(new_u.to(wide), u.to(wide), self._floor)
-            ).flatten()
+            self.errors = (dot(error, error).sqrt() / size_of(new_u.to(wide), u.to(wide), floor)).flatten()

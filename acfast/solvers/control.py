@@ -22,6 +22,7 @@ SLACK = 1e-9
 """Times that agree this closely differ only by round-off."""
 
 _REVIEW = 16  # explicit steps between two looks at the field
+_CHECK = 4096  # steps between two checks that a run will end
 _SAMPLES = np.linspace(0, 1, 17)
 
 UNCONFINED = "the potential does not rise on both sides, and so does not confine it"
@@ -44,14 +45,12 @@ def tableaus_for(scheme: str, flow: Flow, rtol: float | None) -> tuple[Tableau, 
     return (tableau,)
 
 
-def stepper_for(
-    flow: Flow, tableau: Tableau, u: Tensor, t: float, rtol: float | None, estimates: bool = True
-) -> Stepper:
+def stepper_for(flow: Flow, tableau: Tableau, u: Tensor, t: float, estimates: bool) -> Stepper:
     if isinstance(tableau, ImplicitTableau):
-        return ImplicitStepper(flow, tableau, u, rtol)
+        return ImplicitStepper(flow, tableau, u)
     if isinstance(tableau, ChebyshevTableau):
-        return ChebyshevStepper(flow, u, t, rtol if estimates else None)
-    return ModalStepper(flow, tableau, u, t, rtol if estimates else None)
+        return ChebyshevStepper(flow, u, t, estimates)
+    return ModalStepper(flow, tableau, u, t, estimates)
 
 
 def even_steps(span: float, longest: float) -> tuple[int, float]:
@@ -63,8 +62,8 @@ def even_steps(span: float, longest: float) -> tuple[int, float]:
 class Control(abc.ABC):
     """Takes a field forward from the time `t`. It records no gradients, but its steps can be taken again."""
 
-    def __init__(self, flow: Flow, u: Tensor, t: float, tableau: Tableau, rtol: float | None) -> None:
-        self.flow, self.rtol, self.stepper = flow, rtol, stepper_for(flow, tableau, u, t, rtol)
+    def __init__(self, flow: Flow, u: Tensor, t: float, tableau: Tableau, estimates: bool) -> None:
+        self.flow, self.stepper = flow, stepper_for(flow, tableau, u, t, estimates)
 
     @abc.abstractmethod
     def steps(self, start: float, end: float) -> Iterator[Step]:
@@ -78,7 +77,7 @@ class Fixed(Control):
     def __init__(
         self, flow: Flow, u: Tensor, t: float, tableau: Tableau, dt: float, curvature: float
     ) -> None:
-        super().__init__(flow, u, t, tableau, None)
+        super().__init__(flow, u, t, tableau, estimates=False)
         self._dt, self._curvature = dt, curvature
 
     def steps(self, start: float, end: float) -> Iterator[Step]:
@@ -95,34 +94,41 @@ class Fixed(Control):
 class Adaptive(Control):
     """Holds each member's error in each step below `rtol`.
 
-    Given an explicit and an implicit table, it starts with the first. Once the field moves slowly enough, it tries
-    the second, and stays with that for as long as it covers more time at the same cost.
+    Given an explicit and an implicit table, it starts with the first. Once the field moves slowly enough, or the
+    first finds no step, it takes the second, and stays with that for as long as it covers more time at one cost.
     """
 
     def __init__(self, flow: Flow, u: Tensor, t: float, tableaus: tuple[Tableau, ...], rtol: float) -> None:
-        super().__init__(flow, u, t, tableaus[0], rtol)
+        super().__init__(flow, u, t, tableaus[0], estimates=True)
         self._tableaus, self._rtol, self._attempts, self._mark = tableaus, rtol, 0, t
         self._concavity, self._earlier = flow.potential.concavity(), (t, u)
         self._curvature = self._stable = math.nan
-        self._implicit_cost = 60 * iteration_cost(u)
-        self._explicit_cost, self._explicit_h = 1.0, 0.0
-        self._patience = self._wait = _REVIEW  # explicit steps before a try of the implicit table
+        self._implicit_cost, self._explicit_cost, self._explicit_h = 60 * iteration_cost(u), 1.0, math.inf
+        self._patience = self._next_switch = _REVIEW  # in attempts
         pace = flow.fastest_decay(self._review(u))
+        self._pace = flow.fastest_decay(self._concavity) or pace  # at which phases separate
+        pace = pace if self._is_explicit else min(pace, 1e3 * self._pace)
         self._h = rtol ** (1 / tableaus[0].estimate_order) / pace if 0 < pace < math.inf else math.inf
+
+    @property
+    def _is_explicit(self) -> bool:
+        return not isinstance(self.stepper, ImplicitStepper)
 
     def steps(self, start: float, end: float) -> Iterator[Step]:
         t, undefined = start, 0
         while t < end:
-            stepper, explicit = self.stepper, self.stepper.tableau.reach < math.inf
+            stepper, explicit = self.stepper, self._is_explicit
             longest = min(self._h, self._stable) if explicit else self._h
-            if not longest > max(4 * math.ulp(t), 1e-200 * (end - t)):
-                if not explicit or len(self._tableaus) == 1 or self._h <= longest:
-                    raise self._stall(t)
-                self._switch(self._tableaus[1], stepper.field(), t)
+            vanishing = not longest > max(4 * math.ulp(t), 1e-200 * (end - t))
+            if explicit and len(self._tableaus) > 1 and (vanishing or undefined == 4):
+                self._explicit_h, undefined = math.inf, 0
+                self._switch(t, max(self._h, 1e-6 / self._pace if self._pace > 0 else 0), hold=True)
                 continue
+            if vanishing:
+                raise self._stall(t)
             count, h = even_steps(end - t, longest)
-            stepper.attempt(step := Step(stepper.tableau, t, h, self._curvature))
-            error = stepper.worst() / self._rtol
+            stepper.attempt(step := Step(stepper.tableau, t, h, self._curvature, self._tolerance(h)))
+            error = stepper.worst() / step.rtol
             if error <= 1:
                 stepper.accept()
                 yield step
@@ -130,16 +136,21 @@ class Adaptive(Control):
             self._resize(h, error, stepper.tableau.estimate_order)
             undefined = 0 if error < math.inf else undefined + 1
             self._attempts += 1
-            if not explicit or self._attempts % _REVIEW == 0 or undefined == 4:
+            if not explicit or self._attempts % _REVIEW == 0:
                 self._review(u := stepper.field())
-                if explicit and len(self._tableaus) > 1:
-                    self._leave_explicit(u, step, t, end - start, undefined >= 4)
-                elif len(self._tableaus) > 1:
-                    self._leave_implicit(u, t, end - start)
-            if self._attempts % 2**14 == 0:
-                if end - t > 2**16 * (t - self._mark):
+                if len(self._tableaus) > 1:
+                    self._compare(u, t, h, end - start)
+            if self._attempts % _CHECK == 0:
+                if end - t > 2**30 / _CHECK * (t - self._mark):
                     raise self._stall(t)
                 self._mark = t
+
+    def _tolerance(self, h: float) -> float:
+        """Most tables estimate the error of a cruder result than theirs. One that does not must leave room for
+        the errors of its many steps to add up."""
+        tableau = self.stepper.tableau
+        crude = tableau.estimate_order <= tableau.order
+        return self._rtol if crude else self._rtol * min(max(h * self._pace, 0.03), 1)
 
     def _resize(self, h: float, error: float, order: int) -> None:
         """Small changes are not worth new weights, and a step cut short to land on a frame is no reason to shrink."""
@@ -160,32 +171,30 @@ class Adaptive(Control):
             self._stable = 0.92 * stable_step(self.flow, self._tableaus[0], self._curvature)
         return max(most, -float(curvatures.min()))
 
-    def _leave_explicit(self, u: Tensor, step: Step, t: float, span: float, undefined: bool) -> None:
-        """Try the implicit table, if a step that pays would move no interface by more than its width."""
+    def _compare(self, u: Tensor, t: float, h: float, span: float) -> None:
+        """Change tables if the other should be faster. No step is longer than `span`."""
         (then, before), self._earlier = self._earlier, (t, u)
-        self._explicit_cost, self._explicit_h, self._wait = self.stepper.cost, step.h, self._wait - _REVIEW
-        paying = self._paying()
-        if not undefined:
-            if self._wait > 0 or span < paying:
-                return
+        if self._is_explicit:
+            self._explicit_cost, self._explicit_h = self.stepper.cost, h
+        else:
+            self._implicit_cost = (self._implicit_cost + self.stepper.cost) / 2
+        # The time that explicit steps cover at the cost of an implicit one.
+        paying = min(self._explicit_h, self._stable) * self._implicit_cost / self._explicit_cost
+        if self._attempts < self._next_switch:
+            return
+        if not self._is_explicit:
+            if min(self._h, span) < paying / 2:
+                self._switch(t, self._h, hold=True)
+        elif span > paying:  # but so long a step must move no interface by more than its width
             fall, rise = (u - before).aminmax()
-            if max(-fall.item(), rise.item()) * paying > 0.2 * self._spread * (t - then):
-                return
-            self._h = max(paying, step.h)
-        self._switch(self._tableaus[1], u, t)
+            if max(-fall.item(), rise.item()) * paying <= 0.2 * self._spread * (t - then):
+                self._switch(t, max(paying, h), hold=False)
 
-    def _leave_implicit(self, u: Tensor, t: float, span: float) -> None:
-        self._implicit_cost = (self._implicit_cost + self.stepper.cost) / 2
-        if min(self._h, span) < self._paying() / 2:
-            self._switch(self._tableaus[0], u, t)
-            self._wait = self._patience = self._patience * 2
-
-    def _paying(self) -> float:
-        """The time that explicit steps cover at the cost of an implicit one."""
-        return min(self._explicit_h, self._stable) * self._implicit_cost / self._explicit_cost
-
-    def _switch(self, tableau: Tableau, u: Tensor, t: float) -> None:
-        self.stepper = stepper_for(self.flow, tableau, u, t, self._rtol)
+    def _switch(self, t: float, h: float, hold: bool) -> None:
+        """Go on with the other table. Each change that has to `hold` for a while holds twice as long as the last."""
+        self.stepper = stepper_for(self.flow, self._tableaus[self._is_explicit], self.stepper.field(), t, True)
+        self._h, self._patience = h, self._patience * (1 + hold)
+        self._next_switch = self._attempts + self._patience * hold
 
     def _stall(self, t: float) -> SolverError:
         flow = self.flow
@@ -193,7 +202,7 @@ class Adaptive(Control):
             cause = "the source is not finite there"
         elif bool(self.stepper.field().abs().max() > 1e3):
             cause = f"it grows without bound, because {UNCONFINED}"
-        elif self.stepper.tableau.reach < math.inf and len(self._tableaus) == 1:
+        elif self._is_explicit and len(self._tableaus) == 1:
             cause = "the potential is too stiff for this scheme; try scheme='auto'"
         else:
             cause = f"the potential{' or the source' * flow.has_source} is not smooth or not defined there"

@@ -117,9 +117,9 @@ class Flow:
         force = force - self.drive(t) if self.has_source else force
         return -self.rate * force if self.is_local else multiply_modes(force, -self.rate, self.flux_grid)
 
-    def fastest_decay(self, curvature: float) -> float:
-        """How far the decay that an `F''` of `curvature` causes in a mode can outrun that mode's diffusion."""
-        return _most(self.rate * (curvature if self.is_local else curvature - self.stiffness))
+    def fastest_decay(self, curvature: float, share: float = 1.0) -> float:
+        """How far the decay that an `F''` of `curvature` causes in a mode can outrun a `share` of its diffusion."""
+        return _most(self.rate * (curvature if self.is_local else curvature - share * self.stiffness))
 
     def fastest_rate(self, curvature: float) -> float:
         """A bound on the decay that the two cause together, in the shortest mode."""

@@ -26,8 +26,8 @@ class ImplicitStepper(Stepper):
 
     tableau: ImplicitTableau
 
-    def __init__(self, flow: Flow, tableau: ImplicitTableau, u: Tensor, rtol: float | None) -> None:
-        self.flow, self.tableau, self._dtype, self._rtol = flow.precise(), tableau, u.dtype, rtol or 1e-10
+    def __init__(self, flow: Flow, tableau: ImplicitTableau, u: Tensor) -> None:
+        self.flow, self.tableau, self._dtype = flow.precise(), tableau, u.dtype
         self._constant = self.flow.detached()
         self._concavity = flow.potential.concavity()
         self._u = u.to(self.flow.zero.dtype)
@@ -39,7 +39,7 @@ class ImplicitStepper(Stepper):
         self._iteration_cost = iteration_cost(u)
 
     def attempt(self, step: Step) -> None:
-        (u, slope, velocity), t, h = self._state, step.t, step.h
+        (u, slope, velocity), t, h, self._rtol = self._state, step.t, step.h, step.rtol
         tau, velocities, self.cost = h * self.tableau.weights[0][0], [], 0.0
         for row in self.tableau.weights:
             anchor, time = _plus(u, h, row, velocities), t + sum(row) * h
@@ -88,7 +88,13 @@ class ImplicitStepper(Stepper):
         self, balance: Balance, point: Point, old: Tensor, tau: float
     ) -> tuple[Point, Hessian, Tensor, Tensor]:
         """The stage, the Hessian near it, each member's own size, and which members did not converge."""
-        floor, residuals = round_off_floor(old.dtype, _SHARE * self._rtol), []
+        floor, residuals = (
+            max(
+                256 * round_off_floor(old.dtype, _SHARE * self._rtol),
+                round_off_floor(self._dtype, self._rtol),
+            ),
+            [],
+        )
         while True:
             hessian, size = balance.hessian(point), size_of(point.u, old, floor)
             goal = self._goal(hessian, point.u, size, tau)

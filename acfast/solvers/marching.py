@@ -82,14 +82,13 @@ class ControlledMarch:
     @torch.enable_grad()
     def _record(self, u: Tensor, pending: list[Step]) -> Tensor:
         flow, known = self._flow, self._control.stepper.field
-        again = functools.partial(_again, self._control.rtol, flow.detached(), tuple(pending))
+        again = functools.partial(_again, flow.detached(), tuple(pending))
         self._u = checkpointed(again, known, u, flow.eps, flow.mobility, closed=self._closed)
         pending.clear()
         return self._u
 
 
 def _again(
-    rtol: float | None,
     flow: Flow,
     steps: tuple[Step, ...],
     u: Tensor,
@@ -98,7 +97,7 @@ def _again(
 ) -> Tensor:
     flow = replace(flow, eps=eps, mobility=mobility)
     for tableau, (first, *rest) in itertools.groupby(steps, lambda step: step.tableau):
-        stepper = stepper_for(flow, tableau, u, first.t, rtol, estimates=False)
+        stepper = stepper_for(flow, tableau, u, first.t, estimates=False)
         for step in (first, *rest):
             stepper.attempt(step)
             stepper.accept()

@@ -28,13 +28,10 @@ class ModalStepper(Stepper):
         tableau: ImexTableau | ExponentialTableau,
         u: Tensor,
         t: float,
-        rtol: float | None,
+        estimates: bool,
     ) -> None:
         self.flow, self.tableau, self._h = flow, tableau, math.nan
-        self._floor = round_off_floor(u.dtype, rtol or 1.0)
-        self._now, self._next = (
-            program(tableau, rtol is not None, flow.has_source, swap) for swap in (False, True)
-        )
+        self._now, self._next = (program(tableau, estimates, flow.has_source, swap) for swap in (False, True))
         walls = _series.wall_modes(flow.grid, u)
         self._from_walls = None if walls is None else -flow.kappa * walls[None]
         self._forcings: dict[float, Tensor] = {}
@@ -48,7 +45,7 @@ class ModalStepper(Stepper):
             self._vectors = u.new_empty(self._now.vectors, *u.shape)
             self._model = self._vectors[STATE].copy_(modes)
             self.errors = new_errors(u)
-        self._run(FIRST_SLOPE, forcing)
+        self._run(FIRST_SLOPE, forcing, 0.0)
         self.cost = 20 + 0.01 * u.numel() if self._fused else 400 + 0.03 * u.numel()
         if isinstance(tableau, ExponentialTableau) and self._fused:
             self._rates = torch.stack(torch.broadcast_tensors(flow.rate + flow.zero, flow.stiffness))
@@ -56,7 +53,7 @@ class ModalStepper(Stepper):
             self._weights = u.new_empty(7, *self._rates.shape[1:])
 
     def attempt(self, step: Step) -> None:
-        _, t, h, curvature = step
+        _, t, h, curvature, rtol = step
         if not abs(h - self._h) <= 1e-13 * h:
             self._h, self._weights = (
                 h,
@@ -69,7 +66,7 @@ class ModalStepper(Stepper):
         if self._now.probe >= 0:
             f0, f1, f2, f4 = (self._forcing_at(t + node * h) for node in (0, 0.25, 0.5, 1))
             self._vectors[self._now.probe] = f0 - 8 / 3 * f1 + 2 * f2 - f4 / 3
-        self._run(self._now, forcing)
+        self._run(self._now, forcing, round_off_floor(self.flow.zero.dtype, rtol))
 
     def accept(self) -> None:
         self._now, self._next = self._next, self._now
@@ -106,10 +103,10 @@ class ModalStepper(Stepper):
             [*_exponentials(step, step * flow.stiffness / 2)[:3], *_exponentials(step, step * flow.stiffness)]
         )
 
-    def _run(self, step: Program, forcing: Tensor | None) -> None:
+    def _run(self, step: Program, forcing: Tensor | None, floor: float) -> None:
         if self._fused:
             codes = self.flow.grid.code, self.flow.potential_code, step.code
-            arguments = self.errors, self._model, self._vectors, self._weights, forcing, *codes, self._floor
+            arguments = self.errors, self._model, self._vectors, self._weights, forcing, *codes, floor
             if self._kernels.runge_kutta(None, *arguments) is not None:
                 return
             self._fused, self._vectors = False, list(self._vectors)
@@ -125,9 +122,7 @@ class ModalStepper(Stepper):
             wide = self.flow.precise().zero.dtype
             error = _plus(torch.zeros_like(start), step.error, weights, vectors).flatten(1).to(wide)
             old, new = start.flatten(1)[:, :1].to(wide), state.flatten(1).to(wide)
-            self.errors = (dot(error, error).sqrt() / own_size(new[:, 1:], old, new[:, :1], self._floor))[
-                :, 0
-            ]
+            self.errors = (dot(error, error).sqrt() / own_size(new[:, 1:], old, new[:, :1], floor))[:, 0]
 
 
 def _plus(

@@ -20,6 +20,7 @@ class ImexTableau:
         check: The weights of a quadrature of lower order. The gap to it estimates a step's error.
         estimate_order: The power of `h` at which that estimate falls.
         reach: Steps are stable while `h` times the fastest decay that `N` causes stays below this.
+        share: They also are while that stays below nine tenths of it, plus this share of the decay by `L`.
     """
 
     order: int
@@ -28,6 +29,7 @@ class ImexTableau:
     check: Row
     estimate_order: int
     reach: float
+    share: float
 
     @property
     def nodes(self) -> Row:
@@ -47,6 +49,7 @@ class ExponentialTableau:
     error: tuple[Row, ...]
     estimate_order: int
     reach: float
+    share: float
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,13 @@ class ChebyshevTableau:
 Tableau = ImexTableau | ExponentialTableau | ImplicitTableau | ChebyshevTableau
 
 IMEX_EULER = ImexTableau(
-    order=1, explicit=((0, 0), (1, 0)), implicit=((0, 0), (0, 1)), check=(0.5, 0.5), estimate_order=2, reach=2
+    order=1,
+    explicit=((0, 0), (1, 0)),
+    implicit=((0, 0), (0, 1)),
+    check=(0.5, 0.5),
+    estimate_order=2,
+    reach=2,
+    share=1,
 )
 
 STABILISED = replace(IMEX_EULER, reach=math.inf)
@@ -110,6 +119,7 @@ ARS222 = ImexTableau(
     check=(0.5, 0, 0.5),
     estimate_order=3,
     reach=2,
+    share=0.17,
 )
 
 ARS443 = ImexTableau(
@@ -131,6 +141,7 @@ ARS443 = ImexTableau(
     check=(0.5, 0, 0, 0, 0.5),
     estimate_order=3,
     reach=2,
+    share=0.8,
 )
 
 # Krogstad (2005). Taking the new state for the last inner stage gives a result of third order.
@@ -147,6 +158,7 @@ ETDRK4 = ExponentialTableau(
     error=((), (), (), (0, 1, -4), (0, -1, 4)),
     estimate_order=4,
     reach=2.75,
+    share=0.5,
 )
 
 # Alexander (1977), L-stable. Its diagonal is the root of 6x³ - 18x² + 9x - 1 between 1/6 and 1/2.

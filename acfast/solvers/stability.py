@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from acfast.potentials import BulkEnergy
 from acfast.solvers.flow import Flow
-from acfast.solvers.schemes import IMEX_EULER, RKC2, Tableau
+from acfast.solvers.schemes import IMEX_EULER, ChebyshevTableau, ImplicitTableau, Tableau
 
 Interval = tuple[float, float]
 
@@ -37,7 +37,12 @@ def require_stable(flow: Flow, tableau: Tableau, values: Interval, dt: float) ->
 
 def stable_step(flow: Flow, tableau: Tableau, curvature: float) -> float:
     """The largest step at which no mode grows where `F''` is `curvature`."""
-    rate = flow.fastest_rate(curvature) if tableau is RKC2 else flow.fastest_decay(curvature)
+    if isinstance(tableau, ImplicitTableau):
+        return math.inf
+    if isinstance(tableau, ChebyshevTableau):
+        rate = flow.fastest_rate(curvature)
+    else:
+        rate = min(flow.fastest_decay(curvature, 0.0), flow.fastest_decay(curvature, tableau.share) / 0.9)
     return tableau.reach / rate if rate > 0 else math.inf
 
 

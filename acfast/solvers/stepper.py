@@ -12,19 +12,20 @@ from acfast.solvers.schemes import Tableau
 
 
 class Step(NamedTuple):
-    """From `t` to `t + h`, in a field whose `F''` stays below `curvature`."""
+    """From `t` to `t + h`, in a field whose `F''` stays below `curvature`, and with an error of about `rtol`."""
 
     tableau: Tableau
     t: float
     h: float
-    curvature: float
+    curvature: float = 0.0
+    rtol: float = 1e-10
 
 
 class Stepper(abc.ABC):
     """Holds a state, and tries steps from it.
 
     Attributes:
-        errors: The relative error of each member in the last attempt, if there is an `rtol`.
+        errors: The relative error of each member in the last attempt, if the stepper `estimates` it.
         cost: A rough count of the microseconds that it took, which is the same in every run.
     """
 

@@ -12,6 +12,7 @@ from acfast.nn.iinn.scope import is_conserved
 from acfast.solvers.flow import Flow
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ImexTableau
+from acfast.solvers.stepper import Step
 
 Map = Callable[[Tensor], Tensor]
 
@@ -69,13 +70,13 @@ def on_modes(
     flow = Flow(
         equation, grid, (len(members),), float(equation.eps), float(equation.mobility), u.new_zeros(())
     )
-    stepper = _LearnedStepper(flow, tableau, members, 0.0, None, 0.0)
+    stepper = _LearnedStepper(flow, tableau, members, 0.0, estimates=False)
     stepper.learned = torch.stack(
         [gains[None] / tableau.implicit[-1][-1], -h * flow.rate * (1 + gains[None])]
     )
     while True:
         for _ in range(substeps):
-            stepper.attempt(0.0, h)
+            stepper.attempt(Step(tableau, 0.0, h))
             stepper.accept()
         yield stepper.field().view(u.shape)
 
@@ -85,5 +86,5 @@ class _LearnedStepper(ModalStepper):
 
     learned: Tensor
 
-    def _weigh(self, h: float) -> Tensor:
+    def _weigh(self, h: float, shift: float) -> Tensor:
         return self.learned
