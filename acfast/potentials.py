@@ -62,7 +62,9 @@ class BulkEnergy(abc.ABC):
         if not (flat := sorted(self.crossings(1))):
             return []
         reach = flat[-1] - flat[0] if flat[-1] - flat[0] > 1e-8 else 1.0
-        flat = [u for last, u in itertools.pairwise([-math.inf, *flat]) if u - last > 1e-3 * reach]  # repeated
+        flat = [
+            u for last, u in itertools.pairwise([-math.inf, *flat]) if u - last > 1e-3 * reach
+        ]  # repeated
         beside = [flat[0] - 1e-3 * reach, *flat, flat[-1] + 1e-3 * reach]
         between = np.clip([(a + b) / 2 for a, b in itertools.pairwise(beside)], -self.limit, self.limit)
         slopes = self.derivative(between).tolist()

@@ -34,7 +34,9 @@ class Problem:
     @functools.cached_property
     def u0(self):
         noise = np.random.default_rng(0).normal(size=self.shape)
-        smooth = scipy.ndimage.gaussian_filter(noise, [0] + [2 * self.eps * n for n in self.shape[1:]], mode="wrap")
+        smooth = scipy.ndimage.gaussian_filter(
+            noise, [0] + [2 * self.eps * n for n in self.shape[1:]], mode="wrap"
+        )
         return 0.2 * smooth / smooth.std()
 
     @functools.cached_property
@@ -62,7 +64,10 @@ def by_exponax(problem, order, steps):
     kind = functools.partial(steppers.CahnHilliard, gamma=kappa) if problem.conserved else steppers.AllenCahn
     size = len(problem.shape) - 1, 1.0, problem.shape[1], problem.t_end / steps
     stepper = kind(*size, diffusivity=kappa, order=order, dealiasing_fraction=2.0)
-    run, u0 = jax.jit(jax.vmap(exponax.RepeatedStepper(stepper, steps))), jax.numpy.asarray(problem.u0[:, None])
+    run, u0 = (
+        jax.jit(jax.vmap(exponax.RepeatedStepper(stepper, steps))),
+        jax.numpy.asarray(problem.u0[:, None]),
+    )
     return lambda: np.asarray(run(u0))[:, 0]
 
 
@@ -80,8 +85,12 @@ def by_py_pde(problem):
 
 
 def by_acfast(problem, rtol):
-    grid = ac.Grid(problem.shape[1:], bc="neumann" if problem.walls else "periodic", spectral=not problem.walls)
-    equation = ac.CahnHilliard(problem.eps, problem.eps**2) if problem.conserved else ac.AllenCahn(problem.eps)
+    grid = ac.Grid(
+        problem.shape[1:], bc="neumann" if problem.walls else "periodic", spectral=not problem.walls
+    )
+    equation = (
+        ac.CahnHilliard(problem.eps, problem.eps**2) if problem.conserved else ac.AllenCahn(problem.eps)
+    )
     return lambda: ac.simulate(equation, grid, problem.u0, problem.t_end, rtol=rtol).u[:, -1]
 
 
@@ -113,7 +122,9 @@ def test_time_to_accuracy(name, contender, contest):
 def test_simulate_beside_the_bare_steps(shape, contender, contest):
     grid, u0, eps = ac.Grid(shape[1:]), 0.1 * torch.randn(shape), 2 / shape[1]
     runs = {
-        "acfast": lambda: ac.simulate(ac.AllenCahn(eps), grid, u0, 10, dt=0.01, scheme="imex-euler", save_every=5),
+        "acfast": lambda: ac.simulate(
+            ac.AllenCahn(eps), grid, u0, 10, dt=0.01, scheme="imex-euler", save_every=5
+        ),
         "imex_step": lambda: ac.ops.imex_step(u0, grid, eps, 0.01, 1000),
     }
     contest(f"simulate {shape}", contender, runs[contender], 1000 * u0.numel(), 0.91)

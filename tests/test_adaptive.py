@@ -52,7 +52,9 @@ def test_steps_grow_through_a_slow_collapse_and_find_its_time(spectral, dtype):
     grid, eps, gap = ac.Grid(256, spectral=spectral), 0.025, 0.22
     u0 = torch.tanh((gap / 2 - (grid.points(0) - 0.5).abs()) / (math.sqrt(2) * eps)).to(dtype)
     lifetime = math.exp(math.sqrt(2) * gap / eps) / 48
-    run = ac.simulate(ac.AllenCahn(eps), grid, u0, 20 * lifetime, save_every=0.96 * lifetime if spectral else None)
+    run = ac.simulate(
+        ac.AllenCahn(eps), grid, u0, 20 * lifetime, save_every=0.96 * lifetime if spectral else None
+    )
     assert run.energy[-1] < 1e-10
     assert run.steps < 0.05 * run.t[-1]
     for share, interfaces in ((0.94, 2), (1.06, 0)):
@@ -96,7 +98,9 @@ def test_gradients_of_each_kind_of_step(scheme, kind, bc):
         return solution.u, solution.energy
 
     x = oracle.field(grid, 2), torch.tensor([1.1, 1.2]).double(), torch.tensor(0.4).double()
-    assert torch.autograd.gradcheck(run, [t.requires_grad_() for t in x], fast_mode=True, check_forward_ad=True)
+    assert torch.autograd.gradcheck(
+        run, [t.requires_grad_() for t in x], fast_mode=True, check_forward_ad=True
+    )
 
 
 @pytest.mark.parametrize(("t_end", "spectral"), [(5, False), (5, True), (3000, True)])
@@ -127,8 +131,16 @@ def test_a_long_run_keeps_few_fields_for_its_gradient():
     ("equation", "t", "cause"),
     [
         (ac.AllenCahn(0.1, potential=ac.Polynomial([0, 0, 0, 0, -0.25])), 0.5, "grows without bound"),
-        (ac.AllenCahn(0.1, source=lambda t, x: torch.tensor([[0], [0 if t < 0.5 else math.nan]])), 0.5, "source is not"),
-        (ac.AllenCahn(0.1, potential=ac.Potential(lambda u: 1e-9 * (1.5 - u) ** 2.5 - u * (u > 0.5))), 0.5, "not defined"),
+        (
+            ac.AllenCahn(0.1, source=lambda t, x: torch.tensor([[0], [0 if t < 0.5 else math.nan]])),
+            0.5,
+            "source is not",
+        ),
+        (
+            ac.AllenCahn(0.1, potential=ac.Potential(lambda u: 1e-9 * (1.5 - u) ** 2.5 - u * (u > 0.5))),
+            0.5,
+            "not defined",
+        ),
     ],
 )
 def test_a_breakdown_tells_when_where_and_why(equation, t, cause):

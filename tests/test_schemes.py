@@ -17,7 +17,16 @@ import acfast as ac
 from acfast import backend as backends
 from acfast.solvers.schemes import TABLEAUS
 
-ORDERS = {"auto": 4, "etdrk4": 4, "sdirk3": 3, "ars443": 3, "ars222": 2, "rkc2": 2, "imex-euler": 1, "stabilised": 1}
+ORDERS = {
+    "auto": 4,
+    "etdrk4": 4,
+    "sdirk3": 3,
+    "ars443": 3,
+    "ars222": 2,
+    "rkc2": 2,
+    "imex-euler": 1,
+    "stabilised": 1,
+}
 EXPLICIT = ["etdrk4", "rkc2", "ars443", "ars222", "imex-euler"]
 
 
@@ -47,7 +56,12 @@ def solved(name):
         return rate - rate.mean() * equation.conserve
 
     u0 = 0.7 * np.sin(np.arange(9.0))
-    return equation, grid, u0, scipy.integrate.solve_ivp(velocity, (0.5, 1.5), u0, "DOP853", rtol=1e-13, atol=1e-13).y[:, -1]
+    return (
+        equation,
+        grid,
+        u0,
+        scipy.integrate.solve_ivp(velocity, (0.5, 1.5), u0, "DOP853", rtol=1e-13, atol=1e-13).y[:, -1],
+    )
 
 
 def error(name, **options):
@@ -69,7 +83,9 @@ def test_order(name, scheme):
 def test_the_error_follows_rtol(scheme):
     loose, tight = (error("source", scheme=scheme, rtol=rtol) for rtol in (1e-3, 1e-5))
     assert tight < loose / 5
-    assert tight < 10 * 1e-5 ** (ORDERS[scheme] / TABLEAUS[scheme].estimate_order if scheme != "sdirk3" else 1)
+    assert tight < 10 * 1e-5 ** (
+        ORDERS[scheme] / TABLEAUS[scheme].estimate_order if scheme != "sdirk3" else 1
+    )
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
@@ -136,13 +152,17 @@ def test_an_equilibrium_does_not_drift_with_the_step(scheme):
 @given(
     dt=st.floats(1e-2, 1e9),
     amplitude=st.floats(0.01, 0.9),
-    potential=st.sampled_from([ac.DoubleWell(), ac.Polynomial([0, 0, -1.5, 0, 0, 0, 0.5]), ac.FloryHuggins(0.4, 1)]),
+    potential=st.sampled_from(
+        [ac.DoubleWell(), ac.Polynomial([0, 0, -1.5, 0, 0, 0, 0.5]), ac.FloryHuggins(0.4, 1)]
+    ),
     bc=st.sampled_from(oracle.BOUNDARIES),
     equation=st.sampled_from([ac.AllenCahn, ac.CahnHilliard]),
 )
 def test_the_stabilised_scheme_keeps_the_bounds_and_lowers_the_energy(dt, amplitude, potential, bc, equation):
     grid = oracle.grid((8, 6), "neumann" if equation is ac.CahnHilliard and bc == oracle.WALLS else bc)
     u0 = amplitude * oracle.field(grid, 2)
-    run = ac.simulate(equation(2.5, 1, potential), grid, u0, 12 * dt, dt=dt, save_every=dt, scheme="stabilised")
+    run = ac.simulate(
+        equation(2.5, 1, potential), grid, u0, 12 * dt, dt=dt, save_every=dt, scheme="stabilised"
+    )
     assert (run.energy.diff() <= 1e-12 * run.energy.abs().max()).all()
     assert equation is ac.CahnHilliard or run.u.abs().max() <= potential.minima()[-1] + 1e-12

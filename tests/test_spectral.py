@@ -28,7 +28,10 @@ def modes(u, grid):
 
 @pytest.mark.parametrize(
     "shapes",
-    [[(n,) for n in (*range(1, 20), 64, 131, 262)], [(1, 5), (9, 10), (35, 33), (4, 5, 6), (3, 18, 17), (5, 1, 2)]],
+    [
+        [(n,) for n in (*range(1, 20), 64, 131, 262)],
+        [(1, 5), (9, 10), (35, 33), (4, 5, 6), (3, 18, 17), (5, 1, 2)],
+    ],
     ids=["lines", "volumes"],
 )
 def test_the_transform_matches_scipy(shapes, backend, dtype):
@@ -52,14 +55,18 @@ def test_a_line_too_long_for_the_kernels():
     u = torch.cos(math.pi * grid.points(0))
     assert_close(ops.transform(u, grid), modes(u, grid))
     run = ac.simulate(ac.AllenCahn(0.1), grid, 1e-8 * u, 0.2)
-    torch.testing.assert_close(1e8 * run.u[-1], u * math.exp(0.2 * (1 - 0.01 * math.pi**2)), atol=1e-5, rtol=0)
+    torch.testing.assert_close(
+        1e8 * run.u[-1], u * math.exp(0.2 * (1 - 0.01 * math.pi**2)), atol=1e-5, rtol=0
+    )
 
 
 @pytest.mark.parametrize("shape", [(12,), (7, 8), (4, 5, 6)])
 def test_the_eigenvalues_are_those_of_the_laplacian(shape):
     for grid in oracle.rotations(shape):
         u, linear = oracle.field(grid), grid.with_walls("dirichlet")
-        assert_close(-ops.eigenvalues(grid) * ops.transform(u, grid), modes(oracle.laplacian(u, linear), grid))
+        assert_close(
+            -ops.eigenvalues(grid) * ops.transform(u, grid), modes(oracle.laplacian(u, linear), grid)
+        )
 
 
 def wave(bc, x):
@@ -76,7 +83,11 @@ def test_spectral_operators_are_exact_for_waves(shape, turn):
     coords = [x.requires_grad_() for x in grid.coords()]
     factors, wavenumbers = zip(*map(wave, grid.bc, coords), strict=True)
     waves, k2 = math.prod(factors), sum(k**2 for k in wavenumbers)
-    lift = sum(bc.low + (bc.high - bc.low) * x / 2 for bc, x in zip(grid.bc, coords, strict=True) if bc == oracle.WALLS)
+    lift = sum(
+        bc.low + (bc.high - bc.low) * x / 2
+        for bc, x in zip(grid.bc, coords, strict=True)
+        if bc == oracle.WALLS
+    )
     slopes = torch.stack(torch.autograd.grad((waves + lift).sum(), coords))
     u, waves = (waves + lift).detach(), waves.detach()
 
@@ -95,7 +106,10 @@ POTENTIALS = [ac.DoubleWell(), ac.FloryHuggins(0.8, 1.6), ac.Potential(lambda u:
 @pytest.mark.parametrize("spectral", [False, True])
 def test_energy_force_and_step_agree_and_have_gradients(potential, spectral):
     grid = ac.Grid((3, 4), bc=[oracle.WALLS, ac.Dirichlet(0.1, 0.2)], spacing=1, spectral=spectral)
-    u, eps = (0.7 * oracle.field(grid, 2)).requires_grad_(), torch.tensor([0.5, 0.8]).double().requires_grad_()
+    u, eps = (
+        (0.7 * oracle.field(grid, 2)).requires_grad_(),
+        torch.tensor([0.5, 0.8]).double().requires_grad_(),
+    )
     force = ops.chemical_potential(u, grid, eps, potential)
     assert_close(torch.autograd.grad(ops.energy(u, grid, eps, potential).sum(), u)[0], force, 64)
     after = ops.imex_step(u, grid, eps, 0.1, 1, potential)
@@ -111,7 +125,9 @@ def test_energy_force_and_step_agree_and_have_gradients(potential, spectral):
 
 def test_flory_huggins_follows_its_formula():
     u = torch.linspace(-0.99, 0.99, 21, dtype=torch.float64)
-    written_out = ac.Potential(lambda u: 0.15 * ((1 + u) * (1 + u).log() + (1 - u) * (1 - u).log()) - u * u / 2)
+    written_out = ac.Potential(
+        lambda u: 0.15 * ((1 + u) * (1 + u).log() + (1 - u) * (1 - u).log()) - u * u / 2
+    )
     for order in range(5):
         assert_close(ac.FloryHuggins(0.3, 1).derivative(u, order), written_out.derivative(u, order), 256)
     assert ac.FloryHuggins(0.01, 1).minima() == pytest.approx([-1, 1])

@@ -24,15 +24,22 @@ def interfaces(u):
 def test_saddles_and_nearly_free_interfaces_are_kept(n, eps):
     grid, equation = ac.Grid(n, (-1, 1), "neumann"), ac.AllenCahn(eps)
     x = grid.points(0)
-    u = ac.steady_state(equation, grid, torch.stack([(math.pi * x).cos(), (math.pi * x).sin(), (8 * x - 3).tanh()]))
+    u = ac.steady_state(
+        equation, grid, torch.stack([(math.pi * x).cos(), (math.pi * x).sin(), (8 * x - 3).tanh()])
+    )
     assert residual(u, grid, equation) < 1e-12
     assert interfaces(u) == [2, 1, 1]
 
 
 def test_a_wide_interface_is_a_jacobi_function():
     grid, eps = ac.Grid(32, bc="dirichlet", spectral=True), 0.25
-    m = scipy.optimize.brentq(lambda m: 2 * eps * math.sqrt(1 + m) * scipy.special.ellipk(m) - 1, 0, 0.99, xtol=1e-15)
-    exact = math.sqrt(2 * m / (1 + m)) * scipy.special.ellipj(grid.points(0).numpy() / (eps * math.sqrt(1 + m)), m)[0]
+    m = scipy.optimize.brentq(
+        lambda m: 2 * eps * math.sqrt(1 + m) * scipy.special.ellipk(m) - 1, 0, 0.99, xtol=1e-15
+    )
+    exact = (
+        math.sqrt(2 * m / (1 + m))
+        * scipy.special.ellipj(grid.points(0).numpy() / (eps * math.sqrt(1 + m)), m)[0]
+    )
     np.testing.assert_allclose(ac.steady_state(ac.AllenCahn(eps), grid, np.full(32, 1e-9)), exact, atol=1e-12)
 
 

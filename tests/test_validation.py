@@ -20,7 +20,9 @@ def test_a_uniform_field_at_default_settings(dtype):
 @pytest.mark.parametrize("spectral", [False, True])
 def test_uniform_fields_of_every_size_in_one_batch(spectral):
     first = np.array([1e-30, -1e-12, 1e-4, 0.5, 0, -3, 1e6])[:, None]
-    run = ac.simulate(ac.AllenCahn(0.1), ac.Grid(16, spectral=spectral), first * np.ones(16), 12, save_every=3)
+    run = ac.simulate(
+        ac.AllenCahn(0.1), ac.Grid(16, spectral=spectral), first * np.ones(16), 12, save_every=3
+    )
     exact = first / np.sqrt(first**2 + (1 - first**2) * np.exp(-2 * run.t))
     np.testing.assert_allclose(run.u[:, 1:, 5], exact[:, 1:], rtol=2e-3)
 
@@ -54,7 +56,9 @@ def test_pfhub_7_converges_at_second_order():
 @pytest.mark.skipif("ACFAST_RAISSI_MAT" not in os.environ, reason="ACFAST_RAISSI_MAT does not name the file")
 def test_the_solution_of_raissi_et_al():
     published = scipy.io.loadmat(os.environ["ACFAST_RAISSI_MAT"])["uu"].T
-    assert np.linalg.norm(validation.raissi_problem().u.numpy() - published) < 1e-8 * np.linalg.norm(published)
+    assert np.linalg.norm(validation.raissi_problem().u.numpy() - published) < 1e-8 * np.linalg.norm(
+        published
+    )
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,9 @@ def test_the_solution_of_raissi_et_al():
 @pytest.mark.parametrize("family", ["noise", "mask"])
 def test_a_deep_quench_stays_inside_its_range(equation, theta, theta_c, family, dtype):
     grid = ac.Grid((12, 10), spacing=0.05, bc=["periodic", "neumann"])
-    u0 = (0.4 * torch.sin(10.5 * grid.coords()[0] + 0.2)).to(dtype) + ac.initial.noise(grid, seed=0, dtype=dtype)
+    u0 = (0.4 * torch.sin(10.5 * grid.coords()[0] + 0.2)).to(dtype) + ac.initial.noise(
+        grid, seed=0, dtype=dtype
+    )
     u0, mobility = u0.sign() if family == "mask" else u0, 1 if equation is ac.AllenCahn else 0.03
     run = ac.simulate(equation(0.06, mobility, ac.FloryHuggins(theta, theta_c)), grid, u0, 6, save_every=2)
     assert 0.99 < run.u.abs().max() < 1

@@ -101,7 +101,7 @@ def add_stepping(parser: argparse.ArgumentParser, *, required: bool) -> Any:
     )
     either("--dt", type=float, help="a fixed step (default: steps adapt to rtol)")
     either("--rtol", type=float, help="the error allowed in an adaptive step (default: 1e-4)")
-    add("--scheme", help="auto (default), imex-euler, ars222, ars443, etdrk4, sdirk3 or stabilised")
+    add("--scheme", help="auto (default), imex-euler, rkc2, ars222, ars443, etdrk4, sdirk3 or stabilised")
     add("--device", default="cpu", help="cpu (default), cuda, cuda:1 and so on")
     return add
 

@@ -46,7 +46,7 @@ def along(values: Tensor, axis: int, ndim: int) -> Tensor:
     return values.reshape(-1, *[1] * (ndim - 1 - axis))
 
 
-def multiply_modes(u: Tensor, factor: Tensor, grid: Grid) -> Tensor:
+def multiply_modes(u: Tensor, factor: Tensor | float, grid: Grid) -> Tensor:
     return TRANSFORM(TRANSFORM(u, grid.code, False) * factor, grid.code, True)
 
 

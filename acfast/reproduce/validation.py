@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import acfast as ac
+from acfast._extras import import_extra
 from acfast.reproduce._report import Report
 
 SPINODAL_TIMES = (5, 10, 20, 100, 1000)
@@ -37,7 +38,9 @@ def manufactured_solution(n: int) -> tuple[ac.Solution, float]:
     x, y = grid.points(0)[:, None], grid.points(1)
 
     def profile(t: float) -> Tensor:
-        return torch.tanh((y - 0.25 - a1 * t * torch.sin(b1 * x) - a2 * torch.sin(b2 * x + c2 * t)) / math.sqrt(2 * kappa))
+        return torch.tanh(
+            (y - 0.25 - a1 * t * torch.sin(b1 * x) - a2 * torch.sin(b2 * x + c2 * t)) / math.sqrt(2 * kappa)
+        )
 
     def source(t: float, *_: Tensor) -> Tensor:
         slow, fast, tanh = b1 * x, b2 * x + c2 * t, profile(t)
@@ -110,7 +113,9 @@ def _report_manufactured(report: Report, sizes: tuple[int, ...]) -> None:
         curve.loglog([1e-3, 1e-2], [1e-5, 1e-3], "k:", label="second order")
         curve.set(xlabel="spacing", ylabel="error")
         curve.legend()
-        picture.imshow(results[1 / sizes[-1]][0].u[-1].T, origin="lower", cmap="RdBu_r", extent=(0, 1, 0, 0.5))
+        picture.imshow(
+            results[1 / sizes[-1]][0].u[-1].T, origin="lower", cmap="RdBu_r", extent=(0, 1, 0, 0.5)
+        )
         picture.set(title="t = 8")
 
 
@@ -120,9 +125,7 @@ def _report_raissi(report: Report) -> None:
     solution = raissi_problem()
     seconds, error = time.perf_counter() - started, None
     if path := os.environ.get("ACFAST_RAISSI_MAT"):
-        import scipy.io
-
-        published = torch.from_numpy(scipy.io.loadmat(path)["uu"].T)
+        published = torch.from_numpy(import_extra("pymatreader", "matlab").read_mat(path)["uu"].T)
         error = float((solution.u - published).norm() / published.norm())
     rows = [("acfast", error, seconds), ("PirateNet", 2.24e-5, None), ("JAX-PI", 5.37e-5, None)]
     caption = "The Raissi problem. ACFAST_RAISSI_MAT names the published solution"

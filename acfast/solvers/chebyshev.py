@@ -14,7 +14,7 @@ from acfast.solvers.stepper import Step, Stepper, dot, new_errors, round_off_flo
 
 
 class ChebyshevStepper(Stepper):
-    """A step is one call of a fused kernel, where `Flow.has_stencil_kernels`. csrc/core/explicit_stages.h has the formula."""
+    """A step is one call of a fused kernel, if the flow has one. csrc/core/explicit_stages.h has the formula."""
 
     tableau = RKC2
 

@@ -100,15 +100,17 @@ class Adaptive(Control):
 
     def __init__(self, flow: Flow, u: Tensor, t: float, tableaus: tuple[Tableau, ...], rtol: float) -> None:
         super().__init__(flow, u, t, tableaus[0], estimates=True)
-        self._tableaus, self._rtol, self._attempts, self._mark = tableaus, rtol, 0, t
+        self._tableaus, self._rtol, self._attempts, self._mark = tableaus, rtol, 0, (t, 0.0)
         self._concavity, self._earlier = flow.potential.concavity(), (t, u)
-        self._curvature = self._stable = math.nan
+        self._curvature = self._stable = self._pace = math.nan
         self._implicit_cost, self._explicit_cost, self._explicit_h = 60 * iteration_cost(u), 1.0, math.inf
         self._patience = self._next_switch = _REVIEW  # in attempts
         pace = flow.fastest_decay(self._review(u))
-        self._pace = flow.fastest_decay(self._concavity) or pace  # at which phases separate
-        pace = pace if self._is_explicit else min(pace, 1e3 * self._pace)
+        self._brief = 1e-6 / (
+            flow.fastest_decay(self._concavity) or pace or 1.0
+        )  # beside the phases' separation
         self._h = rtol ** (1 / tableaus[0].estimate_order) / pace if 0 < pace < math.inf else math.inf
+        self._h = self._h if self._is_explicit else max(self._h, self._brief)
 
     @property
     def _is_explicit(self) -> bool:
@@ -122,7 +124,7 @@ class Adaptive(Control):
             vanishing = not longest > max(4 * math.ulp(t), 1e-200 * (end - t))
             if explicit and len(self._tableaus) > 1 and (vanishing or undefined == 4):
                 self._explicit_h, undefined = math.inf, 0
-                self._switch(t, max(self._h, 1e-6 / self._pace if self._pace > 0 else 0), hold=True)
+                self._switch(t, max(self._h, self._brief), hold=True)
                 continue
             if vanishing:
                 raise self._stall(t)
@@ -141,9 +143,13 @@ class Adaptive(Control):
                 if len(self._tableaus) > 1:
                     self._compare(u, t, h, end - start)
             if self._attempts % _CHECK == 0:
-                if end - t > 2**30 / _CHECK * (t - self._mark):
-                    raise self._stall(t)
-                self._mark = t
+                self._require_progress(t, end)
+
+    def _require_progress(self, t: float, end: float) -> None:
+        """Give up on a run that is a billion steps from its next frame, and not gathering speed."""
+        (then, covered), self._mark = self._mark, (t, t - self._mark[0])
+        if t - then <= 2 * covered and end - t > 1e9 / _CHECK * (t - then):
+            raise self._stall(t)
 
     def _tolerance(self, h: float) -> float:
         """Most tables estimate the error of a cruder result than theirs. One that does not must leave room for
@@ -168,6 +174,7 @@ class Adaptive(Control):
         curvature = max(most, 2 * self._concavity) if most < math.inf else math.inf
         if not 0.95 * self._curvature <= curvature <= self._curvature:
             self._curvature = 1.02 * curvature
+            self._pace = self.flow.fastest_decay(self._curvature / 2)
             self._stable = 0.92 * stable_step(self.flow, self._tableaus[0], self._curvature)
         return max(most, -float(curvatures.min()))
 
@@ -192,7 +199,9 @@ class Adaptive(Control):
 
     def _switch(self, t: float, h: float, hold: bool) -> None:
         """Go on with the other table. Each change that has to `hold` for a while holds twice as long as the last."""
-        self.stepper = stepper_for(self.flow, self._tableaus[self._is_explicit], self.stepper.field(), t, True)
+        self.stepper = stepper_for(
+            self.flow, self._tableaus[self._is_explicit], self.stepper.field(), t, True
+        )
         self._h, self._patience = h, self._patience * (1 + hold)
         self._next_switch = self._attempts + self._patience * hold
 

@@ -4,7 +4,6 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from acfast import ops

@@ -96,7 +96,7 @@ class Hessian:
         return x, size
 
     def _precondition(self, r: Tensor) -> Tensor:
-        if self._coupled is None:
+        if self._coupled is None or self._alone is None:
             return multiply_modes(r, self._inverse, self.flow.flux_grid)
         return (
             self._coupled * multiply_modes(self._coupled * r, self._inverse, self.flow.flux_grid)

@@ -30,19 +30,18 @@ class ImplicitStepper(Stepper):
         self.flow, self.tableau, self._dtype = flow.precise(), tableau, u.dtype
         self._constant = self.flow.detached()
         self._concavity = flow.potential.concavity()
-        self._u = u.to(self.flow.zero.dtype)
-        self._state = (
-            self._u,
-            point_at(self._constant, self._u.detach()).slope.detach(),
-            torch.zeros_like(self._u),
-        )
+        u = u.to(self.flow.zero.dtype)
+        self._mean = mean(u)
+        self._state = u, point_at(self._constant, u.detach()).slope.detach(), torch.zeros_like(u)
         self._iteration_cost = iteration_cost(u)
 
     def attempt(self, step: Step) -> None:
         (u, slope, velocity), t, h, self._rtol = self._state, step.t, step.h, step.rtol
-        tau, velocities, self.cost = h * self.tableau.weights[0][0], [], 0.0
+        tau, velocities, self.cost = h * self.tableau.weights[0][0], list[Tensor](), 0.0
         for row in self.tableau.weights:
             anchor, time = _plus(u, h, row, velocities), t + sum(row) * h
+            if self.flow.is_conserved:  # so that no round-off builds up in the mean
+                anchor = anchor + (self._mean - mean(anchor))
             with torch.no_grad():
                 balance = self._balance(self._constant, tau, anchor.detach(), time)
                 guess = balance.near((anchor + tau * velocity).detach(), slope.detach)

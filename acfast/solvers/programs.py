@@ -70,7 +70,7 @@ def program(
         if probes and estimates:  # the last two stages stand at one time, so their gap is blind to a source
             probe, vectors = vectors, vectors + 1
             error.append(Term(_FIRST_WEIGHT[1] + 3, probe, 2))
-    stages = [Stage(*entries, _used(row)) for *entries, row in zip(states, slopes, rows, strict=True)]
+    stages = list(map(Stage, states, slopes, map(_used, rows)))
     return _encoded(states[0], stages[1:], _used(error) if estimates else (), probe, vectors)
 
 

@@ -8,7 +8,6 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-
 Row = tuple[float, ...]
 
 

@@ -160,7 +160,8 @@ class _Run:
             require_room(f"{count:.3g} frames", u, count, "raise save_every")
         self.times = frame_times(t_end, save_every, t_start)
         rtol = max(_checks.positive("rtol", rtol), 4 * torch.finfo(u.dtype).eps)
-        self.dt, self.rtol = (None, rtol) if dt is None else (_checks.positive("dt", dt), None)
+        self.dt = None if dt is None else _checks.positive("dt", dt)
+        self.rtol = rtol if dt is None else None
         if self.dt and self.times[-1] / self.dt > 2**47:
             raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
         tableaus = tableaus_for(scheme, flow, self.rtol)
