@@ -91,10 +91,11 @@ def test_walls_fix_their_values():
     assert miss(result, profile(-X, 0.15)) < 3e-4
 
 
-def test_walls_of_the_other_phase_do_not_sweep_an_interface_away():
+def test_phases_that_the_walls_turn_round_are_reported():
     grid = ac.Grid(64, (-1, 1), ac.Dirichlet(-1, 1))
-    result = scadnn.solve(ac.AllenCahn(0.08), grid, lambda x: -x, resolution=3, min_change=1e-5)
-    assert result.energy == pytest.approx(3 * TENSION * 0.08, rel=1e-3)
+    with pytest.warns(scadnn.SteadyStateWarning, match="let go of 1 initial"):
+        result = scadnn.solve(ac.AllenCahn(0.2), grid, lambda x: -x, resolution=3, min_change=1e-5)
+    assert result.energy == pytest.approx(TENSION * 0.2, rel=1e-3)
 
 
 def test_one_phase_between_walls_is_not_pushed_into_two():

@@ -19,10 +19,11 @@ _STENCIL = 8
 class Interface:
     """One connected piece of a level set: some `anchors` `(n, ndim)` on it, its `level`, and roughly its `area`.
 
-    It is `branched` if it seems to cross itself, as in a chequerboard.
+    At each anchor, `u` rises along the vector in `rising`. It is `branched` if it seems to cross itself, as in a chequerboard.
     """
 
     anchors: Tensor
+    rising: Tensor
     level: float
     area: float
     branched: bool = False
@@ -35,8 +36,16 @@ class Interface:
             .floor()
             .unique(dim=0, return_inverse=True)[1]
         )
-        parts = [self.anchors[boxes == box] for box in boxes.unique()]
-        return [Interface(part, self.level, self.area * len(part) / len(self.anchors)) for part in parts]
+        return [
+            Interface(
+                self.anchors[mine], self.rising[mine], self.level, self.area * float(mine.double().mean())
+            )
+            for mine in boxes == boxes.unique()[:, None]
+        ]
+
+    def is_reversed_in(self, field: Callable[[Tensor], Tensor]) -> bool:
+        """Whether the phases of `field` have changed sides, which holding its value here cannot prevent."""
+        return bool((field(self.anchors + self.rising) - field(self.anchors - self.rising)).mean() < 0)
 
     def weights(self, grid: Grid) -> Tensor:
         """The flat vector whose product with a field on `grid` is that field's mean over the anchors.
@@ -85,12 +94,12 @@ def find(
         for label in labels.unique():
             mine = (labels == label).nonzero()[:, 0]
             # Not every k-th, which could fall into step with the grid's rows.
-            chosen = mine[torch.randperm(len(mine), generator=torch.Generator().manual_seed(0))]
+            chosen = mine[
+                torch.randperm(len(mine), generator=torch.Generator().manual_seed(0))[:_MOST_ANCHORS]
+            ]
             gentlest, steepest = steepness[lower[mine]].aminmax()
             branched = bool(gentlest < 0.3 * steepest)
-            found.append(
-                Interface(anchors[chosen[:_MOST_ANCHORS]], level, float(areas[mine].sum()), branched)
-            )
+            found.append(Interface(anchors[chosen], gaps[chosen], level, float(areas[mine].sum()), branched))
     return found
 
 

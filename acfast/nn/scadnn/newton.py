@@ -20,6 +20,7 @@ class GaussNewton(torch.optim.Optimizer):
         parameters: In the order of the rows of `J`.
         outputs: Gives the outputs `(n,)`.
         linearise: Gives `J` and `J H`, both `(parameters, n)`.
+        least_damping: Keeps the weights from wandering far, and overfitting, for a negligible fall in the loss.
     """
 
     def __init__(
@@ -27,9 +28,11 @@ class GaussNewton(torch.optim.Optimizer):
         parameters: Iterable[Tensor],
         outputs: Callable[[], Tensor],
         linearise: Callable[[], tuple[Tensor, Tensor]],
+        least_damping: float,
     ) -> None:
         super().__init__(parameters, {"lr": 1.0})
-        self.outputs, self.linearise, self.damping = outputs, linearise, 1e-4
+        self.outputs, self.linearise = outputs, linearise
+        self.damping, self.least_damping = 1e-4, max(least_damping, 1e-16)
 
     def step(self, closure: Any = None) -> Any:
         parameters = self.param_groups[0]["params"]
@@ -42,6 +45,7 @@ class GaussNewton(torch.optim.Optimizer):
             start, before, matrix = parameters_to_vector(parameters), self.outputs(), jacobian @ weighted.T
         identity = torch.eye(len(start)).to(start)
 
+        self.damping = max(self.damping, self.least_damping)
         for _ in range(_ATTEMPTS):
             factor, indefinite = torch.linalg.cholesky_ex(matrix + self.damping * identity)
             if not indefinite:

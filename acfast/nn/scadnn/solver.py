@@ -23,7 +23,7 @@ from acfast.nn.training import Progress
 
 _RESTLESS = 0.01  # an interface that pulls harder than this on its hold is nowhere near rest
 _BELOW_ONSET = 0.9  # here only the longest wave grows, and it becomes the shortest interface
-_REFINEMENTS = {1: (2, 4), 2: (1.5, 2.25), 3: (1.5,)}
+_REFINEMENTS = 2
 _SLIDES = 24
 
 
@@ -75,12 +75,12 @@ def solve(
     with torch.inference_mode(False), torch.enable_grad():
         hold, released = _train(trainer, start, found)
         verdict = judge(trainer.network, problem, trainer.grid, recipe.tolerance)
-        for refinement in _REFINEMENTS[grid.ndim] if recipe.resolution else ():
+        for _ in range(_REFINEMENTS if recipe.resolution else 0):
             if verdict.converged or verdict.collapsed:
                 break
-            before, _ = verdict, trainer.settle(hold, refinement)
-            verdict = judge(trainer.network, problem, trainer.grid, recipe.tolerance)
-            if verdict.relative_residual > before.relative_residual * 0.7:
+            trainer.refine(hold)
+            before, verdict = verdict, judge(trainer.network, problem, trainer.grid, recipe.tolerance)
+            if verdict.relative_residual > max(before.relative_residual / 2, 10 * recipe.tolerance):
                 break
 
     u = trainer.network.eval().on(grid)
@@ -116,7 +116,11 @@ def _train(trainer: Trainer, start: Start | None, found: list[Interface] | None)
         widening = min(width / problem.width, problem.widening_at_onset() / 2)
         if start and start.defies_walls():
             widening = 1.0  # or the walls' own interfaces would sweep the others away
-        return [abs(force) for force in trainer.descend(start, Hold(held), widening)]
+        forces = trainer.descend(start, Hold(held), widening)
+        lost = [interface.is_reversed_in(trainer.network) for interface in held]
+        if any(lost) and not _is_uniform(trainer):
+            forces = [math.inf if gone else force for force, gone in zip(forces, lost, strict=True)]
+        return [abs(force) for force in forces]
 
     # Interfaces that cross are a saddle of many directions, so it takes a hold on each arm to keep them.
     if any(interface.branched for interface in kept):

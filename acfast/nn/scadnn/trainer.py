@@ -61,15 +61,18 @@ class Trainer:
             self._minimise(early.changed(variance_weight=0), grid, factor, hold)
         return self.settle(hold)
 
-    def settle(self, hold: Hold, refinement: float = 1.0) -> list[float]:
-        """The last stage: the equation's own ε, and no variance loss to bias it.
-
-        A `refinement` above 1 takes it again on a grid that much finer, with a stricter end.
-        """
+    def settle(self, hold: Hold) -> list[float]:
+        """The last stage: the equation's own ε, and no variance loss to bias it."""
         assert self.recipe.resolution
-        grid = self._resolving(1.0, refinement * self.recipe.resolution)
-        min_change = self.recipe.min_change / (1 if refinement == 1 else 100)
-        return self._minimise(self.recipe.changed(variance_weight=0, min_change=min_change), grid, 1.0, hold)
+        grid = self._resolving(1.0, self.recipe.resolution)
+        return self._minimise(self.recipe.changed(variance_weight=0), grid, 1.0, hold)
+
+    def refine(self, hold: Hold) -> None:
+        """The last stage again, with a stricter end and about 3 times the points, to expose what lay between them."""
+        grid = self.problem.regrid([_smooth(n * 3 ** (1 / self.grid.ndim)) for n in self.grid.shape])
+        self._minimise(
+            self.recipe.changed(variance_weight=0, min_change=self.recipe.min_change / 100), grid, 1.0, hold
+        )
 
     def _new_network(self) -> Network:
         recipe, grid = self.recipe, self.problem.grid
@@ -95,7 +98,10 @@ class Trainer:
             share * side / (widening * problem.width)
             for share, side in zip(shares, problem.sides, strict=True)
         ]
-        return problem.regrid([_smooth(max(resolution * max(count, least), 12)) for count in widths])
+        sizes = [max(resolution * max(count, least), 12) for count in widths]
+        # With fewer points than weights, a network is free to ripple between the rows of a grid.
+        shortage = 2 * sum(p.numel() for p in self.network.parameters()) / math.prod(sizes) if ndim > 1 else 1
+        return problem.regrid([_smooth(size * max(shortage, 1) ** (1 / ndim)) for size in sizes])
 
     def _pretrain(self, grid: Grid, target: torch.Tensor, scale: float) -> None:
         objective = Pretraining(self.network, grid, target, scale)
@@ -123,21 +129,26 @@ class Trainer:
                 self.progress(self.steps + done, self.steps + total, loss)
 
         history = fit(
-            self.network, objective, self._optimizer(objective), epochs, stop=settled, progress=report
+            self.network,
+            objective,
+            self._optimizer(objective, min_change),
+            epochs,
+            stop=settled,
+            progress=report,
         )
         self.grid, self.steps = objective.grid, self.steps + len(history["loss"])
         if self.network.scaling:
             self.network.scaling.remember(objective.outputs())
         return history
 
-    def _optimizer(self, objective: Objective) -> torch.optim.Optimizer:
+    def _optimizer(self, objective: Objective, min_change: float) -> torch.optim.Optimizer:
         parameters = self.network.parameters()
         if self.recipe.optimizer == "adam":
             return torch.optim.Adam(parameters, self.recipe.learning_rate)
         if self.recipe.optimizer == "lbfgs":
             exhaustive = {"tolerance_grad": 0, "tolerance_change": 0}
             return torch.optim.LBFGS(parameters, line_search_fn="strong_wolfe", **exhaustive)
-        return GaussNewton(parameters, objective.outputs, objective.linearise)
+        return GaussNewton(parameters, objective.outputs, objective.linearise, least_damping=min_change / 10)
 
 
 def _smooth(least: float) -> int:
