@@ -19,7 +19,8 @@ _STENCIL = 8
 class Interface:
     """One connected piece of a level set: some `anchors` `(n, ndim)` on it, its `level`, and roughly its `area`.
 
-    At each anchor, `u` rises along the vector in `rising`. It is `branched` if it seems to cross itself, as in a chequerboard.
+    At each anchor, `u` rises along the vector in `rising`. The interface is `branched` if it seems to cross
+    itself, as in a chequerboard.
     """
 
     anchors: Tensor
