@@ -160,8 +160,8 @@ class Adaptive(Control):
 
     def _resize(self, h: float, error: float, order: int) -> None:
         """Small changes are not worth new weights, and a step cut short to land on a frame is no reason to shrink."""
-        growth = min(max(0.85 * (error + 1e-30) ** (-1 / order), 0.2), 4) if error < math.inf else 0.2
-        if growth < 0.93 or h * growth > 1.12 * self._h or self._h == math.inf:
+        growth = min(max(0.9 * (error + 1e-30) ** (-1 / order), 0.2), 4) if error < math.inf else 0.2
+        if growth < 0.96 or h * growth > 1.08 * self._h or self._h == math.inf:
             self._h = h * growth
 
     def _review(self, u: Tensor) -> float:

@@ -66,7 +66,7 @@ def simulate(
             frames.add(run.advance(start, end, frames.next_slot()))
     except SolverError as error:
         failure = error
-    u = frames.stacked()
+    steps, u = run.finish(), frames.stacked()
     energy = run.energy(u)
     count = u.shape[1]
     if broken := (~energy.isfinite()).T.nonzero()[:1].tolist():
@@ -74,7 +74,7 @@ def simulate(
         failure = run.overflow(member, run.times[count])
     t = torch.tensor(run.times[:count], dtype=torch.float64, device="cpu")
     arrays = [like(u0, a) for a in (t, run.unflatten(u[:, :count]), run.unflatten(energy[:, :count]))]
-    solution = Solution(arrays[0], arrays[1], arrays[2], grid, equation, scheme, run.dt, run.rtol, run.steps)
+    solution = Solution(arrays[0], arrays[1], arrays[2], grid, equation, scheme, run.dt, run.rtol, steps)
     if failure:
         failure.solution = solution
         raise failure
@@ -188,9 +188,10 @@ class _Run:
             )
         self._march = ControlledMarch(control, flow, u if self.tracked else None, closed, progress)
 
-    @property
-    def steps(self) -> int:
-        return self._march.steps if self._march else 0
+    def finish(self) -> int:
+        """Free the solver's memory, and count the steps that it took."""
+        march, self._march = self._march, None
+        return march.steps if march else 0
 
     def advance(self, start: float, end: float, out: Tensor | None) -> Tensor:
         return self._march.advance(start, end, out) if self._march else self.first

@@ -11,22 +11,21 @@
 
 namespace acfast {
 
-struct Term {
-  int weight, vector;
-  double coefficient;
-};
-
-// Terms with the same weight stand together.
-struct Combination {
+// Terms with the same weight stand together. They name arrays by a `Name`: a number, or an address.
+template <class Name, class Number>
+struct Terms {
   static constexpr int max_terms = 12;
   int terms = 0;
-  Term term[max_terms];
+  struct {
+    Name weight, vector;
+    Number coefficient;
+  } term[max_terms];
 
   template <class T, class Weight, class Vector>
   ACFAST_INLINE auto sum(Weight weight, Vector vector) const {
-    decltype(vector(0)) total(0);
+    decltype(vector(Name{})) total(0);
     for (int i = 0; i < terms;) {
-      const int shared = term[i].weight;
+      const Name shared = term[i].weight;
       auto group = T(term[i].coefficient) * vector(term[i].vector);
       while (++i < terms && term[i].weight == shared)
         group = group + T(term[i].coefficient) * vector(term[i].vector);
@@ -35,6 +34,8 @@ struct Combination {
     return total;
   }
 };
+
+using Combination = Terms<int, double>;
 
 // `state` and `slope` number the vectors that take U and the modes of F'(U). A negative one is not wanted.
 struct Stage {

@@ -89,17 +89,28 @@ class RungeKutta {
   bool estimates() const { return program_.error.terms > 0; }
   T* result(const Stage& stage, Index m) const { return at_.vector(stage.result(), m); }
 
+  Terms<const T*, T> located(const Combination& combination, Index m, Span span) const {
+    Terms<const T*, T> result;
+    for (; result.terms < combination.terms; ++result.terms) {
+      const auto [weight, vector, coefficient] = combination.term[result.terms];
+      result.term[result.terms] = {at_.weight(weight, m) + span.begin, at_.vector(vector, m) + span.begin,
+                                   T(coefficient)};
+    }
+    return result;
+  }
+
   template <class L>
-  ACFAST_INLINE auto sum(const Combination& combination, Index m, Index i, L lanes) const {
-    return combination.sum<T>([&](int w) ACFAST_LAMBDA { return lanes.load(at_.weight(w, m) + i); },
-                              [&](int v) ACFAST_LAMBDA { return lanes.load(at_.vector(v, m) + i); });
+  ACFAST_INLINE static auto sum(const Terms<const T*, T>& terms, Index i, L lanes) {
+    const auto load = [=](const T* array) ACFAST_LAMBDA { return lanes.load(array + i); };
+    return terms.template sum<T>(load, load);
   }
 
   ACFAST_NOINLINE void combine(const Stage& stage, Index m, Span span) const {
     const T* const u = at_.vector(program_.start, m) + span.begin;
     T* const out = result(stage, m) + span.begin;
+    const auto change = located(stage.change, m, span);
     for_each_wide_pack<T>(span.size, [&](Index i, auto lanes) ACFAST_LAMBDA {
-      lanes.store(out + i, lanes.load(u + i) + sum(stage.change, m, span.begin + i, lanes));
+      lanes.store(out + i, lanes.load(u + i) + sum(change, i, lanes));
     });
   }
 
@@ -121,9 +132,10 @@ class RungeKutta {
 
   ACFAST_NOINLINE Squares squares(Index m, Span span) const {
     const T* const state = result(program_.stage[program_.stages - 1], m) + span.begin;
+    const auto error = located(program_.error, m, span);
     Register<double> errors{}, variations{};
     for_each_wide_pack<T>(span.size, [&](Index i, auto lanes) ACFAST_LAMBDA {
-      add_squares(errors, sum(program_.error, m, span.begin + i, lanes));
+      add_squares(errors, sum(error, i, lanes));
       lanes.repeated = span.begin + i == 0;  // leaves out the mean
       add_squares(variations, lanes.only_new(lanes.load(state + i)));
     });
