@@ -105,7 +105,7 @@ struct AnyStack {
 
   template <class T>
   operator Stack<T>() const {
-    return {reinterpret_cast<T*>(address), item_stride, member_stride};
+    return {reinterpret_cast<T*>(address), items, item_stride, member_stride};
   }
 };
 

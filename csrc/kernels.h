@@ -29,7 +29,7 @@ struct Field {
 template <class T>
 struct Stack {
   T* data = nullptr;
-  Index item_stride = 0, member_stride = 0;
+  Index items = 0, item_stride = 0, member_stride = 0;
 
   ACFAST_INLINE Field<T> operator[](int item) const { return {data + item * item_stride, member_stride}; }
   ACFAST_INLINE T* operator()(int item, Index member) const { return (*this)[item][member]; }
@@ -94,7 +94,7 @@ struct Step {
 template <class T>
 struct Vectors {
   Stack<T> vector;
-  Stack<const T> weight;
+  Stack<const T> weight;   // alike in modes with the same eigenvalue
   Stack<const T> forcing;  // added to each stage's slope, if there is any
   double* errors;          // takes each member's `relative_error`
   double floor;

@@ -2,6 +2,7 @@
 #include <array>
 #include <vector>
 
+#include "cpu/buffer.h"
 #include "cpu/stars.h"
 #include "cpu/team.h"
 
@@ -54,6 +55,7 @@ void SolverKernels<T>::explicit_stages(const Launch& launch, const Recurrence& s
   const Grid grid = launch.grid.squeezed(), linear = grid.homogeneous();
   const Blocks blocks(grid);
   const double work = 2 * double(grid.points());
+  prefer_huge_pages(at.vector.data, at.vector.items * at.vector.item_stride);
   Watch watch(launch);
   Team everyone(watch, launch.threads, work * double(launch.members * step.stages));
   with_formulas<T>(grid, potential, [&](auto D, const auto F) {

@@ -38,6 +38,7 @@ class RungeKutta {
  public:
   RungeKutta(const Grid& grid, const Program& program, const Vectors<T>& vectors, const Potential& potential)
       : points_(grid.points()),
+        mirrored_(grid.ndim == 3 && grid.axis[2].periodic()),
         scale_(orthonormal<T>(grid)),
         program_(program),
         at_(vectors),
@@ -90,10 +91,12 @@ class RungeKutta {
   T* result(const Stage& stage, Index m) const { return at_.vector(stage.result(), m); }
 
   Terms<const T*, T> located(const Combination& combination, Index m, Span span) const {
+    // Planes k and n - k of a periodic axis have the same weights. Reading only one leaves room in the cache.
+    const Index alike = mirrored_ ? std::min(span.begin, points_ - span.begin) : span.begin;
     Terms<const T*, T> result;
     for (; result.terms < combination.terms; ++result.terms) {
       const auto [weight, vector, coefficient] = combination.term[result.terms];
-      result.term[result.terms] = {at_.weight(weight, m) + span.begin, at_.vector(vector, m) + span.begin,
+      result.term[result.terms] = {at_.weight(weight, m) + alike, at_.vector(vector, m) + span.begin,
                                    T(coefficient)};
     }
     return result;
@@ -148,6 +151,7 @@ class RungeKutta {
   }
 
   Index points_;
+  bool mirrored_;
   T scale_;
   const Program& program_;
   Vectors<T> at_;
@@ -184,6 +188,7 @@ template <class T>
 void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& vectors,
                                    const Potential& potential) {
   const Grid grid = launch.grid.squeezed();
+  prefer_huge_pages(vectors.vector.data, vectors.vector.items * vectors.vector.item_stride);
   const RungeKutta<T> step(grid, program, vectors, potential);
   if (grid.ndim > 1)
     return for_each_member<T>(launch, grid, [&](Slabs<T>& s, Index m) { step.member(s, m); });
@@ -195,6 +200,7 @@ template <class T>
 void SolverKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
                                     Exponentials formula) {
   constexpr Index piece = 1024;
+  prefer_huge_pages(out.data, out.items * out.item_stride);
   const Index total = launch.members * launch.grid.points();
   Watch watch(launch);
   Team team(watch, launch.threads, transform_work * double(total));
