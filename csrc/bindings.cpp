@@ -80,11 +80,12 @@ object laplacian(handle out, handle u, handle grid) {
   return call.run([&](auto k) { k.laplacian(call.launch, from, to); });
 }
 
-object gradient(handle out, handle u, handle grid, int lean) {
+object gradient(handle out, handle u, handle grid, Index lean) {
   if (object reply = refusal(out, u)) return reply;
+  require(-1 <= lean && lean <= 1, "lean must be -1, 0 or 1");
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out, call.launch.grid.ndim);
-  return call.run([&](auto k) { k.gradient(call.launch, from, to, lean); });
+  return call.run([&](auto k) { k.gradient(call.launch, from, to, int(lean)); });
 }
 
 object divergence(handle out, handle v, handle grid) {
