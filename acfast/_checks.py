@@ -90,10 +90,15 @@ def device(name: str, value: Any) -> torch.device:
 
 def fits_in_memory(what: str, size: float, remedy: str, where: torch.device | None = None) -> None:
     """Refuse `size` bytes now, rather than be killed on touching them."""
-    if size > 2**27 and size > (free := _free_bytes(where)):
+    if not has_room(size, where):
+        free = _free_bytes(where)
         raise ValueError(
             f"{what} would take {size / 1e9:.3g} GB, but only {free / 1e9:.3g} GB is free; {remedy}"
         )
+
+
+def has_room(size: float, where: torch.device | None = None) -> bool:
+    return size <= 2**27 or size <= _free_bytes(where)
 
 
 def _free_bytes(where: torch.device | None) -> int:

@@ -126,6 +126,11 @@ class Grid:
         """Whether any axis is a Dirichlet one."""
         return any(bc not in ("periodic", "neumann") for bc in self.bc)
 
+    @property
+    def largest_eigenvalue(self) -> float:
+        """A bound on those of `-Δ`."""
+        return sum((math.pi if self.spectral else 2) ** 2 / dx**2 for dx in self.spacing)
+
     def with_walls(self, bc: Boundary) -> "Grid":
         """The same cells, from 0, with `bc` in the place of each Dirichlet boundary."""
         boundaries = [old if old in ("periodic", "neumann") else bc for old in self.bc]

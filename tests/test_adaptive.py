@@ -1,6 +1,7 @@
 """Step control, gradients through it, and how a run fails."""
 
 import dataclasses
+import functools
 import math
 import re
 
@@ -118,6 +119,20 @@ def test_gradients_of_an_adaptive_run(t_end, spectral):
     torch.testing.assert_close(torch.autograd.grad(loss(x), x)[0], expected, rtol=1e-2, atol=1e-3)
     if t_end < 100:
         torch.testing.assert_close(torch.func.grad(loss)(x.detach()), expected, rtol=1e-2, atol=1e-3)
+
+
+def test_implicit_steps_refuse_a_second_derivative():
+    def loss(eps):
+        return ac.simulate(
+            ac.AllenCahn(eps), ac.Grid(4), torch.arange(4.0) / 4, 0.1, dt=0.1, scheme="sdirk3"
+        ).u.sum()
+
+    for second in (
+        torch.func.grad(torch.func.grad(loss)),
+        functools.partial(torch.autograd.functional.hessian, loss),
+    ):
+        with pytest.raises(RuntimeError, match="first derivatives only"):
+            second(torch.tensor(0.3))
 
 
 def test_a_long_run_keeps_few_fields_for_its_gradient():

@@ -87,6 +87,21 @@ def test_simulate_takes_a_device():
 
 
 @on_gpu
+@pytest.mark.parametrize("shape", [(300,), (40, 35), (12, 9, 20)])
+@pytest.mark.parametrize("scheme", ["auto", "etdrk4", "ars443", "sdirk3"])
+def test_adaptive_runs_equilibria_and_gradients_on_the_device(shape, scheme, dtype):
+    grid = oracle.rotations(shape)[2]
+    u0, results = oracle.field(grid, 3, dtype=dtype), []
+    for device in ("cpu", "cuda"):
+        eps = torch.tensor([1.3, 1.6, 2.0], requires_grad=True)
+        run = ac.simulate(ac.AllenCahn(eps), grid, u0, 2, scheme=scheme, device=device)
+        results.append([run.u.cpu(), torch.autograd.grad(run.energy.sum(), eps)[0]])
+        if scheme == "auto":
+            results[-1].append(ac.steady_state(ac.AllenCahn(9.0), grid, u0.abs(), device=device).cpu())
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+
+
+@on_gpu
 def test_mixed_devices_are_refused():
     u, grid = torch.zeros(2, 8), ac.Grid(8)
     for call in (

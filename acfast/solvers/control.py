@@ -12,7 +12,7 @@ from acfast.solvers import schemes
 from acfast.solvers.chebyshev import ChebyshevStepper
 from acfast.solvers.failure import SolverError, breakdown
 from acfast.solvers.flow import Flow
-from acfast.solvers.implicit import ImplicitStepper, iteration_cost
+from acfast.solvers.implicit import ImplicitStepper, iteration_cost, working_memory
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
 from acfast.solvers.stability import stable_step
@@ -47,6 +47,7 @@ def tableaus_for(scheme: str, flow: Flow, rtol: float | None) -> tuple[Tableau, 
 
 def stepper_for(flow: Flow, tableau: Tableau, u: Tensor, t: float, estimates: bool) -> Stepper:
     if isinstance(tableau, ImplicitTableau):
+        _checks.fits_in_memory("implicit steps", working_memory(u), "use a smaller grid or batch", u.device)
         return ImplicitStepper(flow, tableau, u)
     if isinstance(tableau, ChebyshevTableau):
         return ChebyshevStepper(flow, u, t, estimates)
@@ -192,7 +193,8 @@ class Adaptive(Control):
         if not self._is_explicit:
             if min(self._h, span) < paying / 2:
                 self._switch(t, self._h, hold=True)
-        elif span > paying:  # but so long a step must move no interface by more than its width
+        elif span > paying and _checks.has_room(working_memory(u), u.device):
+            # So long a step must move no interface by more than its width.
             fall, rise = (u - before).aminmax()
             if max(-fall.item(), rise.item()) * paying <= 0.2 * self._spread * (t - then):
                 self._switch(t, max(paying, h), hold=False)

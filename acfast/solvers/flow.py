@@ -1,7 +1,6 @@
 """An equation on a grid, in the terms that the solvers use."""
 
 import functools
-import math
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -122,7 +121,7 @@ class Flow:
 
     def fastest_rate(self, curvature: float) -> float:
         """A bound on the decay that the two cause together, in the shortest mode."""
-        k2 = sum((math.pi if self.grid.spectral else 2) ** 2 / dx**2 for dx in self.grid.spacing)
+        k2 = self.grid.largest_eigenvalue
         return _most(self.mobility * self.equation.response(self.zero + k2) * (curvature + self.eps**2 * k2))
 
     def is_closed(self, t: float) -> bool:

@@ -17,6 +17,11 @@ _MOST_ITERATIONS = 30
 _SHARE = 0.03  # of the tolerance, that is left to the solves
 
 
+def working_memory(u: Tensor) -> float:
+    """The bytes that implicit steps from `u` take."""
+    return 50 * 8 * u.numel()
+
+
 def iteration_cost(u: Tensor) -> float:
     return 150 + 0.01 * u.numel()
 
@@ -37,6 +42,10 @@ class ImplicitStepper(Stepper):
 
     def attempt(self, step: Step) -> None:
         (u, slope, velocity), t, h, self._rtol = self._state, step.t, step.h, step.rtol
+        # Both the field's own round-off and that of the solves bound what can be asked.
+        self._floor = max(
+            round_off_floor(self._dtype, step.rtol), 256 * round_off_floor(u.dtype, _SHARE * step.rtol)
+        )
         tau, velocities, self.cost = h * self.tableau.weights[0][0], list[Tensor](), 0.0
         for row in self.tableau.weights:
             anchor, time = _plus(u, h, row, velocities), t + sum(row) * h
@@ -87,15 +96,9 @@ class ImplicitStepper(Stepper):
         self, balance: Balance, point: Point, old: Tensor, tau: float
     ) -> tuple[Point, Hessian, Tensor, Tensor]:
         """The stage, the Hessian near it, each member's own size, and which members did not converge."""
-        floor, residuals = (
-            max(
-                256 * round_off_floor(old.dtype, _SHARE * self._rtol),
-                round_off_floor(self._dtype, self._rtol),
-            ),
-            [],
-        )
+        residuals = []
         while True:
-            hessian, size = balance.hessian(point), size_of(point.u, old, floor)
+            hessian, size = balance.hessian(point), size_of(point.u, old, self._floor)
             goal = self._goal(hessian, point.u, size, tau)
             point, residual, aside = balance.improve(point, hessian, 0.3 * goal)
             self.cost += (hessian.iterations + 3) * self._iteration_cost
@@ -135,14 +138,31 @@ class _ZeroWithSolve(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Hessian], output: Tensor) -> None:
-        ctx.solve = lambda force: inputs[1].solve(force, 0.0, 1e-10)[0]
+        ctx.hessian = inputs[1]
+        ctx.save_for_backward(inputs[0])
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
-        if torch.is_grad_enabled() and not torch._C._are_functorch_transforms_active():
-            raise RuntimeError("implicit steps have first derivatives only; for more, pass scheme='etdrk4'")
-        return ctx.solve(cotangent), None
+        return _Final.apply(ctx.hessian.solve(cotangent, 0.0, 1e-10)[0], *ctx.saved_tensors), None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
-        return ctx.solve(tangent)
+        return ctx.hessian.solve(tangent, 0.0, 1e-10)[0]
+
+
+class _Final(torch.autograd.Function):
+    """A gradient that refuses to be differentiated, since the Hessian in it was taken for a constant."""
+
+    @staticmethod
+    def forward(gradient: Tensor, residual: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise RuntimeError("implicit steps have first derivatives only; for more, pass scheme='etdrk4'")
+
+    jvp = backward

@@ -24,6 +24,9 @@ class March(Protocol):
     def advance(self, start: float, end: float, out: Tensor | None) -> Tensor:
         """The field at `end`, which it may write into `out`."""
 
+    def field(self) -> Tensor:
+        """A copy of the field at the time that `progress` was last given."""
+
 
 class EulerMarch:
     """Fixed steps that `ops.imex_step` can take, many to a call. A `shift` only shortens each, in effect."""
@@ -49,6 +52,9 @@ class EulerMarch:
                 self._progress(end - (steps - done - count) * h)
         self.steps += steps
         return self._u
+
+    def field(self) -> Tensor:
+        return self._u.detach().clone()
 
 
 class ControlledMarch:
@@ -78,6 +84,9 @@ class ControlledMarch:
             if self._u is None:
                 return self._control.stepper.field()
         return self._record(self._u, pending) if pending else self._u
+
+    def field(self) -> Tensor:
+        return self._control.stepper.field()
 
     @torch.enable_grad()
     def _record(self, u: Tensor, pending: list[Step]) -> Tensor:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ from acfast.solvers.control import SLACK, UNCONFINED, Adaptive, Control, Fixed, 
 from acfast.solvers.failure import SolverError, breakdown
 from acfast.solvers.marching import ControlledMarch, EulerMarch, March, Progress
 from acfast.solvers.problem import pose, require_room
-from acfast.solvers.schemes import IMEX_EULER, STABILISED
+from acfast.solvers.schemes import IMEX_EULER, RKC2, STABILISED
 from acfast.solvers.stability import largest_curvature, require_stable
 
 DEFAULT_RTOL = 1e-4
@@ -94,14 +94,21 @@ def trajectory(
     t_start: float = 0.0,
     device: str | torch.device | None = None,
     progress: Progress | None = None,
+    watch: Callable[[float, Callable[[], Tensor]], object] | None = None,
 ) -> Iterator[tuple[float, Tensor, Tensor]]:
     """Like `simulate`, but yields the time, field and energy of each frame, as tensors, and keeps none.
 
-    The run may go on from the field that it yields, so change only a copy of that.
+    The run may go on from the field that it yields, so change only a copy of that. `watch` is called like
+    `progress`, between frames too, and also with a function that gives the field at that time.
     """
-    run = _Run(
-        equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, progress, keeps=False
-    )
+
+    def reached(t: float) -> None:
+        if watch:
+            watch(t, run.field)
+        if progress:
+            progress(t)
+
+    run = _Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, reached, keeps=False)
 
     def frames() -> Iterator[tuple[float, Tensor, Tensor]]:
         later = (run.advance(start, end, None) for start, end in itertools.pairwise(run.times))
@@ -178,7 +185,12 @@ class _Run:
         if self.dt and flow.has_stencil_kernels and tableaus[0] in (IMEX_EULER, STABILISED):
             self._march = EulerMarch(flow, u, self.dt, curvature * (tableaus[0] is STABILISED), progress)
             return
-        require_room("the solver", u, 20, "use a smaller grid or batch, or scheme='imex-euler' with a dt")
+        require_room(
+            "the solver",
+            u,
+            8 if tableaus[0] is RKC2 else 20,
+            "use a smaller grid or batch, or scheme='imex-euler' with a dt",
+        )
         with torch.no_grad():
             start = flow.detached(), u.detach(), self.times[0]
             control: Control = (
@@ -195,6 +207,9 @@ class _Run:
 
     def advance(self, start: float, end: float, out: Tensor | None) -> Tensor:
         return self._march.advance(start, end, out) if self._march else self.first
+
+    def field(self) -> Tensor:
+        return self.unflatten((self._march.field() if self._march else self.first).to(self.dtype))
 
     def energy(self, frames: Tensor) -> Tensor:
         eps = self._flow.eps
