@@ -74,7 +74,7 @@ if(CMAKE_CUDA_COMPILER_LOADED AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQ
   if(ACFAST_FORBID_SPILLS)
     target_compile_options(cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills,--warning-as-error>)
   endif()
-else()
+elseif(ACFAST_CUDA)
   message(WARNING "acfast is built for the CPU alone, without nvcc 12 or later. CUDA tensors will use plain torch.")
 endif()
 
