@@ -25,3 +25,18 @@ def time_bar(t_start: float, t_end: float) -> Iterator[Callable[[float], None]]:
             bar.update(min(1, (t - t_start) / (t_end - t_start or 1)) - bar.n)
 
         yield reached
+
+
+@contextlib.contextmanager
+def epoch_bar(label: str, *, show: bool = True) -> Iterator[Callable[[int, int, float], None]]:
+    """Yield a `progress` function for training, which takes the epochs done, their total, and the loss."""
+    with progress_bar(None, label, show=show, unit="epoch") as bar:
+
+        def reached(done: int, total: int, loss: float) -> None:
+            if bar.total is None:  # the epochs of an earlier run must not count towards the rate
+                bar.n = bar.last_print_n = bar.initial = done - 1
+            bar.total = total
+            bar.set_postfix_str(f"loss {loss:.6g}", refresh=False)
+            bar.update()
+
+        yield reached

@@ -20,12 +20,12 @@ from acfast._progress import progress_bar
 from acfast.data.families import phases
 from acfast.data.layout import AXES, as_array
 from acfast.grid import Grid
-from acfast.solution import Solution
+from acfast.solution import UNCONVERGED, Solution
 
 ANIMATIONS = {".gif": animation.PillowWriter, ".mp4": animation.FFMpegWriter}
 
 _COLOURS, _INK = "RdBu_r", "0.15"
-_STEADY = ("steady-state", "scadnn")  # schemes whose one frame has no time
+_TIMELESS = {"steady-state": "steady state", "scadnn": "steady state", UNCONVERGED: "not converged"}
 _PANEL = 2.3  # inches
 _SNAPSHOTS, _MOVIE_FRAMES, _DIAGRAM_ROWS = 4, 200, 1000
 
@@ -58,7 +58,7 @@ def require_picture(path: PathLike) -> str:
 
 
 def _caption(run: Solution, frame: int) -> str:
-    return "steady state" if run.scheme in _STEADY else f"t = {run.t[frame]:g}"
+    return _TIMELESS.get(run.scheme, f"t = {run.t[frame]:g}")
 
 
 def _nearest(t: np.ndarray, times: Sequence[float]) -> list[int]:

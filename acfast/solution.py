@@ -16,6 +16,9 @@ from acfast.grid import Grid
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+UNCONVERGED = "unconverged"
+"""The `scheme` of a search for a steady state that fell short."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Solution:

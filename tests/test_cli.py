@@ -164,7 +164,7 @@ def test_resume_takes_the_same_flags_or_none_and_refuses_others(capsys):
     flags = "--shape 12 8 --eps 0.2 0.3 --scheme imex-euler --dt 0.125 --save-every 0.25 --seed 3"
     whole = simulated(f"{flags} --t-end 1.5")
     simulated(f"{flags} --t-end 0.5")
-    for other in ("--eps 0.2 0.4", "--dt 0.1", "--bc neumann", "--seed 4"):
+    for other in ("--eps 0.2 0.4", "--dt 0.1", "--bc neumann", "--seed 4", "--scheme auto"):
         assert "other settings" in complaint(f"simulate --resume run.h5 --t-end 1 {other}", capsys)
     assert main(f"simulate {flags} --t-end 1 --out run.h5 --resume".split()) == 0
     assert main(["simulate", "--resume", "run.h5", "--t-end", "1.5"]) == 0
@@ -192,11 +192,13 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_a_readable_file():
     assert f"holds the run up to t = {ac.load('run.h5').t[-1]:g}; continue with" in shown
 
 
-@pytest.mark.parametrize("command", ["simulate", "dataset", "plot"])
+@pytest.mark.parametrize(
+    "command", ["simulate", "dataset", "plot", "steady", "train", "rollout", "reproduce"]
+)
 def test_the_examples_in_the_help_parse(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
-    examples = re.findall(rf"acfast ({command} (?!\[).*)", capsys.readouterr().out.replace("\\\n", " "))
+    examples = re.findall(rf"(?m)^  .*acfast ({command} .*)", capsys.readouterr().out.replace("\\\n", " "))
     assert examples
     assert all(cli._parser().parse_args(shlex.split(example)).command == command for example in examples)
 

@@ -31,13 +31,12 @@ def test_either_method_saves_the_profile_and_a_picture(flags, tmp_path, capsys):
         assert torch.equal(ac.nn.load("network.h5")(x[:, None]), saved.u[0])
 
 
-@pytest.mark.filterwarnings("default::acfast.nn.scadnn.SteadyStateWarning")
-def test_a_result_that_has_not_converged_is_saved_and_says_so(capsys):
-    assert (
-        main(f"{LINE} --recipe paper --epochs 1 --pretrain-epochs 1 --no-scaling --picture u.svg".split())
-        == 0
-    )
-    assert "warning: ES-ScaDNN: " in capsys.readouterr().err
+def test_a_result_that_has_not_converged_is_saved_and_fails(capsys):
+    flags = "--recipe paper --epochs 1 --pretrain-epochs 1 --no-scaling --picture u.svg"
+    assert main(f"{LINE} {flags}".split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(r"found no steady state .* is in steady\.h5, u\.svg", line)
+    assert ac.load("steady.h5").scheme == "unconverged"
     assert ac.load("steady.h5").u.abs().max() < 0.9
 
 

@@ -25,6 +25,7 @@ _READING = ("variable", "values", "threshold")
 
 
 def problem(options: argparse.Namespace) -> tuple[Equation, Grid, Any]:
+    """The equation, the grid and the initial field, which is None if there is no `--initial`."""
     if options.initial is None or not _is_file(path := Path(options.initial)):
         equation = _options.equation(options)
         grid = _options.grid(options, equation)
@@ -42,6 +43,7 @@ def problem(options: argparse.Namespace) -> tuple[Equation, Grid, Any]:
 
 
 def field(options: argparse.Namespace, equation: Equation, grid: Grid) -> Tensor:
+    """The initial field, on a grid that is already settled."""
     text, dtype = options.initial, _dtype(options)
     if _is_file(Path(text)):
         return _fitted(options, equation, grid, _read(options, equation), dtype)

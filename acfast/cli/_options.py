@@ -176,20 +176,6 @@ def ndim(options: argparse.Namespace) -> int | None:
     return options.ndim or len(options.shape or []) or (listed if listed > 1 else None)
 
 
-def problem(options: argparse.Namespace) -> "tuple[Equation, ac.Grid, Any]":
-    """The equation, the grid and the initial field, which is None if there is no `--initial`."""
-    from acfast.cli import _initial
-
-    return _initial.problem(options)
-
-
-def initial(options: argparse.Namespace, equation: "Equation", grid: "ac.Grid") -> Any:
-    """The initial field, on a grid that is already settled."""
-    from acfast.cli import _initial
-
-    return _initial.field(options, equation, grid)
-
-
 def amended(options: argparse.Namespace, old: "Equation", where: "ac.Grid") -> "tuple[Equation, ac.Grid]":
     """The equation and grid of a file, with the flags that were given applied. A new shape keeps the spacing."""
     if options.shape and tuple(options.shape) != where.shape:

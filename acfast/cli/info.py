@@ -1,4 +1,8 @@
-"""Tell which instruction set, threads and GPU acfast uses here."""
+"""Tell which instruction set, threads and GPU acfast uses here.
+
+examples:
+  acfast info
+"""
 
 import argparse
 

@@ -20,19 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("path", type=Path, help="a saved run, or the folder of a data set")
     add("--member", type=int, default=0, help="which trajectory (default: 0)")
     add("--times", type=float, nargs="+", metavar="T", help="show the frames nearest to these")
-    what = (
-        "a picture (.png .pdf .svg .jpg), an animation (.gif .mp4) or a VTK series (.pvd) (default: PATH.png)"
-    )
-    _options.add_output(parser, what, required=False)
+    kinds = "a picture (.png .pdf .svg .jpg), an animation (.gif .mp4) or a VTK series (.pvd)"
+    _options.add_output(parser, f"{kinds} (default: PATH.png)", required=False)
 
 
 def run(options: argparse.Namespace) -> None:
     from acfast.data import folders
 
     stored, member = folders.locate(folders.stored_runs(options.path), options.member)
-    out = options.out or (options.path if options.path.is_file() else options.path.resolve()).with_suffix(
-        ".png"
-    )
+    named = options.path if options.path.is_file() else options.path.resolve()  # "." has no name
+    out = options.out or named.with_suffix(".png")
     if out.suffix.lower() != ".pvd":
         stored.on_demand(member).plot(out, times=options.times, overwrite=options.overwrite)
     elif options.times:

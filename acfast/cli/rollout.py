@@ -34,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
     from acfast import _checks
     from acfast._output import require_writable
     from acfast._progress import time_bar
+    from acfast.cli import _initial
     from acfast.nn import iinn, load
 
     require_writable(options.out, options.overwrite)
@@ -42,13 +43,14 @@ def run(options: argparse.Namespace) -> None:
         raise ValueError(f"{options.model} holds a {model.kind} model, which does not take time steps")
     device, steps, every = _checks.device("device", options.device), options.steps, options.every
     equation, grid = _options.amended(options, model.equation, model.grid)
-    u0 = _options.initial(options, equation, grid).to(device)
+    u0 = _initial.field(options, equation, grid).to(device)
     with time_bar(0, steps * model.dt) as progress:
         u = model.to(device).rollout(
             u0, steps, every=every, grid=grid, equation=equation, dt=options.dt, progress=progress
         )
     t = model.dt * torch.tensor([*range(0, steps, every), steps], dtype=torch.float64)
     energy = ac.ops.energy(u, grid, equation.eps, equation.potential)
-    solution = ac.Solution(t, u, energy, grid, equation, f"iinn-{model.scheme}", model.dt)
+    origin = _options.given(options, "seed", "initial")
+    solution = ac.Solution(t, u, energy, grid, equation, f"iinn-{model.scheme}", model.dt, **origin)
     solution.save(options.out, overwrite=options.overwrite)
     print(f"{options.out}: u of shape {tuple(u.shape)}, until t = {t[-1]:g}")

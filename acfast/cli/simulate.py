@@ -62,12 +62,13 @@ def run(options: argparse.Namespace) -> None:
 def _start(options: argparse.Namespace) -> None:
     from acfast._output import require_writable
     from acfast._progress import time_bar
+    from acfast.cli import _initial
 
     if options.t_end is None:
         raise ValueError("--t-end is required")
     require_writable(options.out, options.overwrite)
     options.initial = "noise" if options.initial is None else options.initial
-    equation, grid, u0 = _options.problem(options)
+    equation, grid, u0 = _initial.problem(options)
     settings = _options.given(options, "t_start", "save_every", "dt", "rtol", "scheme", "device", "overwrite")
     settings |= {"seed": options.seed or 0, "initial": options.initial}
     with time_bar(options.t_start or 0, options.t_end) as progress:
@@ -106,9 +107,5 @@ def _contradictions(options: argparse.Namespace, saved: "ac.Solution") -> str:
     asked = dataclasses.replace(saved, equation=equation, grid=_options.grid(options, equation, saved.grid))
     old = settings(saved) | {"dtype": as_array(saved.u).dtype.name, "t_start": float(saved.t.sum())}
     old["batch"] = saved.batch[0] if len(saved.batch) == 1 else saved.batch
-    new = (
-        old
-        | settings(asked)
-        | _options.given(options, "dt", "rtol", "seed", "initial", "dtype", "batch", "t_start")
-    )
-    return differences(old, new if options.scheme in (None, "auto") else new | {"scheme": options.scheme})
+    flags = _options.given(options, "scheme", "dt", "rtol", "seed", "initial", "dtype", "batch", "t_start")
+    return differences(old, old | settings(asked) | flags)

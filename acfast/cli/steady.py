@@ -1,7 +1,8 @@
 """Find a steady state, and save it with a picture.
 
 ES-ScaDNN trains a network that keeps both phases, and the interfaces of --initial if there is one. The classical
-method follows the flow from --initial (noise by default), which may well end in one phase.
+method follows the flow from --initial (noise by default), which may well end in one phase. A network that has not
+converged is saved too, and the exit status is then 1.
 
 examples:
   acfast steady --shape 128 128 --eps 0.02 --bc neumann --out flat.h5 --model network.h5
@@ -12,12 +13,13 @@ examples:
 import argparse
 import dataclasses
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
 import acfast as ac
 from acfast._output import require_writable
-from acfast._progress import progress_bar
+from acfast._progress import epoch_bar, progress_bar
 from acfast.cli import _options
 
 _SWITCH = {"action": argparse.BooleanOptionalAction}
@@ -58,7 +60,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import torch
 
+    from acfast.cli import _initial
     from acfast.plot import require_picture
+    from acfast.solution import UNCONVERGED
 
     picture = options.picture or options.out.with_suffix(".png")
     paths = [path for path in (options.out, options.model, picture) if path]
@@ -78,7 +82,7 @@ def run(options: argparse.Namespace) -> None:
     elif options.dtype:
         settings["dtype"] = getattr(torch, options.dtype)
     options.dtype, options.seed = options.dtype or "float64", options.seed or 0
-    problem = _options.problem(options)
+    problem = _initial.problem(options)
 
     started = time.perf_counter()
     if options.method == "classical":
@@ -89,7 +93,10 @@ def run(options: argparse.Namespace) -> None:
     solution = dataclasses.replace(solution, seed=options.seed, initial=options.initial)
     solution.save(options.out, overwrite=options.overwrite)
     solution.plot(picture, overwrite=options.overwrite)
-    print(f"{', '.join(map(str, paths))}: {verdict}, in {seconds:.2g} s")
+    written = ", ".join(map(str, paths))
+    if solution.scheme == UNCONVERGED:
+        raise RuntimeError(f"found no steady state with both phases: {verdict}; the attempt is in {written}")
+    print(f"{written}: {verdict}, in {seconds:.2f} s")
 
 
 def _network(
@@ -97,13 +104,8 @@ def _network(
 ) -> "tuple[ac.Solution, str]":
     from acfast.nn import scadnn
 
-    with progress_bar(None, "training", unit="epoch") as bar:
-
-        def show(done: int, total: int, loss: float) -> None:
-            bar.total = total
-            bar.set_postfix_str(f"loss {loss:.6g}", refresh=False)
-            bar.update(done - bar.n)
-
+    with epoch_bar("training") as show, warnings.catch_warnings():
+        warnings.simplefilter("ignore", scadnn.SteadyStateWarning)  # the verdict says the same
         result = scadnn.solve(
             equation, grid, u0, seed=options.seed, device=options.device, progress=show, **settings
         )

@@ -61,40 +61,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from acfast._output import require_writable
-    from acfast._progress import progress_bar
-    from acfast.nn import _parallel, iinn
+    from acfast._processes import is_first, joined, own_device
+    from acfast._progress import epoch_bar
+    from acfast.nn import iinn
 
     require_writable(options.out, options.overwrite)
     equation, grid, dt, data = _problem(options)
     checkpoint, started = options.out.with_name(f"{options.out.name}.checkpoint"), time.perf_counter()
-    given = {
-        name: getattr(options, name) for name in (*_TRAINING, "recipe", "weights", "seed", "checkpoint_every")
-    }
+    given = _options.given(options, *_TRAINING, "recipe", "weights", "seed", "checkpoint_every")
     by_gradient = data is not None or options.recipe == "paper"
 
-    with _parallel.joined(options.device) as device:
-        first = _parallel.is_first()
+    with joined(device := own_device(options.device)):
+        first = is_first()
         if first and by_gradient and checkpoint.exists():
             print(f"resuming from {checkpoint}", flush=True)
-        with progress_bar(None, "training", show=first, unit="epoch") as bar:
-
-            def progress(done: int, total: int, loss: float) -> None:
-                if bar.total is None:  # the epochs of an earlier run must not count towards the rate
-                    bar.total, bar.initial = total, done - 1
-                    bar.n = bar.last_print_n = done - 1
-                bar.set_postfix(loss=f"{loss:.3g}", refresh=False)
-                bar.update()
-
-            model = iinn.train(
-                equation,
-                grid,
-                dt,
-                data=data,
-                device=device,
-                checkpoint=checkpoint,
-                progress=progress,
-                **given,
-            )
+        with epoch_bar("training", show=first) as progress:
+            given |= {"data": data, "device": device, "checkpoint": checkpoint, "progress": progress}
+            model = iinn.train(equation, grid, dt, **given)
     if first:
         model.save(options.out, overwrite=options.overwrite)
         if by_gradient:

@@ -136,8 +136,7 @@ def _like_runs(folder: Path) -> list[StoredRun]:
         return given | {"dtype": run.dtype.name, "the number of frames": len(run.t)}
 
     for run in others:
-        if unlike := differences(traits(first), traits(run)) or (
-            "" if (run.t == first.t).all() else "the times differ"
-        ):
-            raise ValueError(f"{first.path} and {run.path.name} cannot be read as one: {unlike}")
+        if (unlike := differences(traits(first), traits(run))) or (run.t != first.t).any():
+            reason = unlike or "the times differ"
+            raise ValueError(f"{first.path} and {run.path.name} cannot be read as one: {reason}")
     return runs

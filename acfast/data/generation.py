@@ -13,13 +13,13 @@ import torch
 
 from acfast import _checks
 from acfast._output import PARTIAL_FILES, PathLike, whole_or_nothing
+from acfast._processes import joined, own_device
 from acfast._progress import progress_bar
 from acfast.data import folders
 from acfast.data.description import differences
 from acfast.data.layout import EPS, Skeleton, skeleton
 from acfast.data.moments import MOMENTS, add_moments, write_statistics
 from acfast.data.plan import Initial, Plan, Shard
-from acfast.data.processes import joined, own_device
 from acfast.data.recording import require_disk_space
 from acfast.data.writing import Frame, Stream, Writer
 from acfast.equations import Equation

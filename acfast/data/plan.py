@@ -130,7 +130,9 @@ class Plan:
     def memory(self) -> int:
         """The bytes that a thread may need to solve a chunk and to hold a block of its frames."""
         scheme, field = self.like.scheme, self.chunk * self.frame_bytes
-        implicit = scheme == "sdirk3" or (scheme == "auto" and self.like.dt is None)
+        implicit = scheme == "sdirk3" or (
+            scheme == "auto" and (self.like.dt is None or self._grid.has_fixed_walls)
+        )
         solver = _IMPLICIT_BYTES * self.chunk * self._grid.size if implicit else _COPIES * field
         return solver + min(self.frames * field, BLOCK_BYTES)
 
@@ -147,10 +149,8 @@ class Plan:
 
     def particulars(self, members: range) -> dict[str, np.ndarray]:
         """What a shard notes of each member: its number, its family's place in the mix, and that family's seed."""
-        numbers, seeds = (
-            np.arange(members.start, members.stop),
-            (self._draws(members)[:, 0] >> 1).astype(np.int64),
-        )
+        numbers = np.arange(members.start, members.stop)
+        seeds = (self._draws(members)[:, 0] >> 1).astype(np.int64)
         return {MEMBER: numbers, "acfast/family": numbers % len(self._families), "acfast/seed": seeds}
 
     def solve(self, members: range, progress: Callable[[float], object] | None = None) -> Iterator[Frame]:
@@ -166,12 +166,9 @@ class Plan:
     def _fields(self, members: range) -> Tensor:
         _checks.fits_in_memory("the field", len(members) * self.frame_bytes, "use a smaller grid")
         fields = torch.empty(len(members), *self._grid.shape, dtype=self._dtype)
-        widths = (
-            torch.as_tensor(self.equation(members).eps, dtype=torch.float64).expand(len(members)).tolist()
-        )
-        for field, eps, _, index, seed in zip(
-            fields, widths, *self.particulars(members).values(), strict=True
-        ):
+        widths = torch.as_tensor(self.equation(members).eps, dtype=torch.float64).expand(len(members))
+        _, indices, seeds = self.particulars(members).values()
+        for field, eps, index, seed in zip(fields, widths.tolist(), indices, seeds, strict=True):
             if isinstance(family := self._families[index], Family):
                 field.copy_(family(self._grid, None, int(seed), eps, self._dtype))
             elif (u := torch.as_tensor(family(self._grid, None, int(seed)))).shape == field.shape:

@@ -102,9 +102,8 @@ class Stream:
                 slot[...] = as_array(value).reshape(slot.shape)
             self._times.append(t)
             due = len(self._times) == self._u.shape[1] or time.monotonic() > deadline
-            if (
-                due and self._next + len(self._times) < self._writer.frames
-            ):  # else let the solver end, and free all
+            # After the last frame the loop runs out instead, so that the solver ends and frees its memory.
+            if due and self._next + len(self._times) < self._writer.frames:
                 break
 
     @property

@@ -11,7 +11,7 @@ import torch
 
 from acfast import _checks
 from acfast._output import PathLike, require_writable, whole_or_nothing
-from acfast.nn import _parallel
+from acfast._processes import is_first
 
 FORMAT_VERSION = 1
 
@@ -35,7 +35,7 @@ class Checkpoint:
         return time.monotonic() - self._written >= self.every
 
     def save(self, parts: Mapping[str, Any], history: dict[str, list[float]]) -> None:
-        if _parallel.is_first():
+        if is_first():
             state = {"acfast_checkpoint": FORMAT_VERSION, "settings": self._settings, "history": history}
             with whole_or_nothing(self.path, overwrite=True) as partial:
                 torch.save(state | {name: part.state_dict() for name, part in parts.items()}, partial)

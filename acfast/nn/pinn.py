@@ -96,11 +96,8 @@ class PINN(Model):
 
     def __init__(self, baseline: str, width: int, centre: float = 0.0) -> None:
         super().__init__()
-        self.baseline, self.width, self.centre = (
-            _checks.one_of("baseline", baseline, BASELINES),
-            width,
-            centre,
-        )
+        self.baseline = _checks.one_of("baseline", baseline, BASELINES)
+        self.width, self.centre = width, centre
         shape = BASELINES[baseline]
 
         def block() -> nn.Module:

@@ -91,9 +91,8 @@ class FluxTraining:
             with torch.no_grad(), seeded(0):
                 return float(sum(error(batch) for batch in torch.randint(samples, (32, size))) / 32)
 
-        untrained = (
-            sampled_error() + 1e-30
-        )  # as the unit of the loss, it keeps gradients above Adam's epsilon
+        # As the unit of the loss, this keeps gradients above Adam's epsilon.
+        untrained = sampled_error() + 1e-30
         optimizer = Adam(model.fluxes.parameters(), _checks.positive("learning_rate", self.learning_rate))
         history = fit(
             model,

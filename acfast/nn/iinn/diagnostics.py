@@ -9,7 +9,8 @@ from torch import Tensor
 from acfast import _checks, ops
 from acfast.grid import Dirichlet
 from acfast.nn.iinn.model import IINN
-from acfast.nn.iinn.stepping import Map, is_diagonal, stiff_part
+from acfast.nn.iinn.scope import flow_of
+from acfast.nn.iinn.stepping import Map, stiff_part
 from acfast.ops._arguments import as_field
 
 
@@ -45,7 +46,7 @@ class OperatorNorm(NamedTuple):
 def attenuation(model: IINN, modes: Any = (1, 2, 4, 8, 16), amplitude: float = 0.5) -> Attenuation:
     """The response to waves along the first axis, with `modes` periods on it, or half periods between walls."""
     grid, numbers = model.grid, torch.tensor(_checks.integers("modes", modes, least=1))
-    if not is_diagonal(model.equation, grid):
+    if not (flow := flow_of(model.equation, grid)).is_diagonal:
         raise ValueError("waves are not the modes of an equation that conserves mass between Dirichlet walls")
     bc = grid.bc[0]
     angles = [(x - a) * math.pi / (b - a) for x, (a, b) in zip(grid.coords(), grid.bounds, strict=True)]
@@ -61,9 +62,7 @@ def attenuation(model: IINN, modes: Any = (1, 2, 4, 8, 16), amplitude: float = 0
         response = operator(waves) - operator(torch.zeros_like(waves))
         return (response * waves).flatten(1).sum(1) / waves.square().flatten(1).sum(1)
 
-    return Attenuation(
-        factors(model.implicit), 1 / (1 + model.alpha * factors(stiff_part(model.equation, grid)))
-    )
+    return Attenuation(factors(model.implicit), 1 / (1 + model.alpha * factors(stiff_part(flow))))
 
 
 def energies(model: IINN, u0: Any, steps: int) -> Any:
@@ -87,12 +86,10 @@ def operator_norm(model: IINN, u: Any, *, resolvent: Map | None = None) -> Opera
     def norm(matrix: Tensor) -> float:
         return float(torch.linalg.matrix_norm(matrix, 2))
 
-    stiff = jacobian(stiff_part(model.equation, grid), field)
+    stiff = jacobian(stiff_part(flow_of(model.equation, grid)), field)
     exact = torch.linalg.inv(torch.eye(grid.size).to(field) + model.alpha * stiff)
-    explicit, learned = (
-        jacobian(model.explicit, field),
-        jacobian(resolvent or model.implicit, model.explicit(field)),
-    )
+    explicit = jacobian(model.explicit, field)
+    learned = jacobian(resolvent or model.implicit, model.explicit(field))
     step, distance = norm(exact @ explicit), norm(learned - exact)
     return OperatorNorm(norm(learned @ explicit), step, distance, max(1, step) + distance * norm(explicit))
 

@@ -21,6 +21,7 @@ from acfast.ops._arguments import as_field, like, result_dtype
 from acfast.ops._operator import is_tracked
 from acfast.ops.modes import multiply_modes
 from acfast.solvers import SolverError
+from acfast.solvers.flow import Flow
 from acfast.solvers.schemes import ARS222, ARS443, IMEX_EULER
 
 TABLEAUS = {"ars443": ARS443, "ars222": ARS222, "imex-euler": IMEX_EULER}
@@ -87,18 +88,15 @@ class IINN(Model):
     def forward(
         self, u: Any, *, grid: Grid | None = None, equation: Equation | None = None, dt: float | None = None
     ) -> Any:
-        equation, grid = self._problem(equation, grid, dt)
-        return self._evaluate(lambda v: next(self._states(v, equation, grid)), u, grid)
+        return self._evaluate(lambda flow, v: next(self._states(flow, v)), u, equation, grid, dt)
 
     def implicit(self, u: Any, *, grid: Grid | None = None) -> Any:
         """The learned resolvent. The result takes the grid's Dirichlet values."""
-        _, grid = self._problem(None, grid, None)
-        return self._evaluate(lambda v: v + self._change(grid, v)(v), u, grid)
+        return self._evaluate(lambda flow, v: v + self._change(flow)(v), u, None, grid, None)
 
     def explicit(self, u: Any, *, grid: Grid | None = None) -> Any:
         """The exact explicit part of an IMEX-Euler substep, `u - h M F'(u)` for Allen-Cahn."""
-        equation, grid = self._problem(None, grid, None)
-        return self._evaluate(lambda v: v + self._reaction(equation, grid)(v), u, grid)
+        return self._evaluate(lambda flow, v: v + self._reaction(flow)(v), u, None, grid, None)
 
     def rollout(
         self,
@@ -130,7 +128,8 @@ class IINN(Model):
 
         def kept() -> Iterator[Tensor]:
             yield start
-            for done, u in zip(range(1, steps + 1), self._states(start, equation, grid), strict=False):
+            states = self._states(scope.flow_of(equation, grid, start), start)
+            for done, u in zip(range(1, steps + 1), states, strict=False):
                 if (done % 64 == 0 or done == steps) and not u.to(dtype).isfinite().all():
                     raise SolverError(
                         f"the rollout stopped being finite by step {done}; u0 may lie far outside the wells "
@@ -173,49 +172,47 @@ class IINN(Model):
         precision = torch.promote_types(field.dtype, next(self.network.parameters()).dtype)
         return field.to(precision), result_dtype(u, field)
 
-    def _evaluate(self, function: Map, u: Any, grid: Grid) -> Any:
+    def _evaluate(
+        self,
+        function: Callable[[Flow, Tensor], Tensor],
+        u: Any,
+        equation: Equation | None,
+        grid: Grid | None,
+        dt: float | None,
+    ) -> Any:
+        equation, grid = self._problem(equation, grid, dt)
         state, dtype = self._state(u, grid)
         with torch.set_grad_enabled(torch.is_grad_enabled() and isinstance(u, Tensor)):
-            return like(u, function(state).to(dtype))
+            return like(u, function(scope.flow_of(equation, grid, state), state).to(dtype))
 
-    def _states(self, u: Tensor, equation: Equation, grid: Grid) -> Iterator[Tensor]:
+    def _states(self, flow: Flow, u: Tensor) -> Iterator[Tensor]:
         """The fields that follow `u`, without end."""
-        tableau, network = TABLEAUS[self.scheme], self.network
-        if isinstance(network, Filter) and not self.fluxes and stepping.is_diagonal(equation, grid):
-            gains = network.gains(grid).to(u.dtype)
+        tableau, network, substeps = TABLEAUS[self.scheme], self.network, self.substeps
+        if isinstance(network, Filter) and not self.fluxes and flow.is_diagonal:
+            gains = network.gains(flow.grid).to(u.dtype)
             if u.numel() and not is_tracked(gains):
-                return stepping.on_modes(
-                    u, tableau, equation, grid, gains, self.dt / self.substeps, self.substeps
-                )
-        return stepping.on_points(
-            u, tableau, self._reaction(equation, grid), self._change(grid, u), self.substeps
-        )
+                return stepping.on_modes(u, tableau, flow, gains, self.dt / substeps, substeps)
+        return stepping.on_points(u, tableau, self._reaction(flow), self._change(flow), substeps)
 
-    def _reaction(self, equation: Equation, grid: Grid) -> Map:
+    def _reaction(self, flow: Flow) -> Map:
         """What the explicit term adds to a field in a substep."""
-        g = stepping.response(equation, grid)
-        return lambda u: -self._time * g(ops.chemical_potential(u, grid, 0.0, equation.potential))
+        g = stepping.response(flow)
+        return lambda u: -self._time * g(ops.chemical_potential(u, flow.grid, 0.0, flow.potential))
 
-    def _change(self, grid: Grid, field: Tensor) -> Map:
+    def _change(self, flow: Flow) -> Map:
         """What the resolvent adds to a field."""
         if isinstance(self.network, MultiScaleNetwork):
             return self.network
-        if stepping.is_diagonal(self.equation, grid):
-            linear = functools.partial(
-                multiply_modes, factor=self.network.gains(grid).to(field.dtype), grid=grid
-            )
+        grid = flow.grid
+        if flow.is_diagonal:
+            gains = self.network.gains(grid).to(flow.zero.dtype)
+            linear = functools.partial(multiply_modes, factor=gains, grid=grid)
         else:
-            operator, largest = (
-                stepping.stiff_part(self.equation, grid),
-                largest_eigenvalue(grid) ** self.power,
-            )
-            linear = functools.partial(self.network, operator=operator, largest=largest)
+            largest = largest_eigenvalue(grid) ** self.power
+            linear = functools.partial(self.network, operator=stepping.stiff_part(flow), largest=largest)
         if not (self.fluxes or grid.has_fixed_walls):
             return linear
-        g, from_walls = (
-            stepping.response(self.equation, grid),
-            ops.laplacian(field.new_zeros(grid.shape), grid),
-        )
+        g, from_walls = stepping.response(flow), ops.laplacian(flow.zero.new_zeros(grid.shape), grid)
 
         def change(u: Tensor) -> Tensor:
             push = self.alpha * g(from_walls + self.fluxes(u, grid) if self.fluxes else from_walls)

@@ -7,7 +7,7 @@ from torch import Tensor
 from acfast import _checks, initial, ops
 from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.nn.iinn.scope import is_conserved, require_supported
+from acfast.nn.iinn.scope import flow_of, require_supported
 
 _LEG = 4096  # steps between two looks at which members have stopped changing
 
@@ -21,7 +21,7 @@ def training_pairs(
     time uniform up to `horizon`. A member that has stopped changing is not stepped further.
     """
     require_supported(equation, grid, "default")
-    if is_conserved(equation):
+    if not flow_of(equation, grid).is_local:
         raise ValueError(f"the pairs are steps of the plain Allen-Cahn equation, not of {equation}")
     count, dt = _checks.integer("count", count, least=1), _checks.positive("dt", dt)
     rng = np.random.default_rng(_checks.integer("seed", seed))

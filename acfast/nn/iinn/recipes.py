@@ -16,8 +16,7 @@ from acfast.nn.checkpoints import Checkpoint
 from acfast.nn.iinn.descent import FluxTraining, PaperTraining
 from acfast.nn.iinn.filters import fitted_weights, largest_eigenvalue
 from acfast.nn.iinn.model import IINN
-from acfast.nn.iinn.scope import require_supported
-from acfast.nn.iinn.stepping import is_diagonal
+from acfast.nn.iinn.scope import flow_of, require_supported
 from acfast.nn.iinn.trajectories import as_trajectories
 from acfast.nn.training import Progress, seeded
 
@@ -103,9 +102,8 @@ def _fitted(
 ) -> IINN:
     largest, power = largest_eigenvalue(grid), 2 if isinstance(equation, CahnHilliard) else 1
     stiffness = dt * equation.mobility * equation.eps**2 * largest**power
-    degree = (
-        power if is_diagonal(equation, grid) else 1
-    )  # of the stiff term, in the operator that the filter takes
+    # The degree of the stiff term, in the operator that the filter takes.
+    degree = power if flow_of(equation, grid).is_diagonal else 1
     fewest = max(1, math.ceil(stiffness / 1e4**degree))  # keeps the filter's reach to about 2,000 cells
     if substeps is None:
         change = dt * _fastest_rate(equation, grid)

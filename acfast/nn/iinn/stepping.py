@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from acfast import ops
-from acfast.equations import CahnHilliard, Equation
-from acfast.grid import Grid
-from acfast.nn.iinn.scope import is_conserved
+from acfast.equations import CahnHilliard
 from acfast.solvers.flow import Flow
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ImexTableau
@@ -17,25 +15,20 @@ from acfast.solvers.stepper import Step
 Map = Callable[[Tensor], Tensor]
 
 
-def response(equation: Equation, grid: Grid) -> Map:
-    """The `g` of `u_t = -M g μ`. Where it conserves mass, it lets nothing through a wall."""
-    if isinstance(equation, CahnHilliard):
-        closed = grid.with_walls("neumann")
+def response(flow: Flow) -> Map:
+    """`Equation.response` by stencils, since the recurrence and the fluxes apply it too often to transform."""
+    if isinstance(flow.equation, CahnHilliard):
+        closed = flow.flux_grid
         return lambda mu: -ops.laplacian(mu, closed)
-    if is_conserved(equation):
-        return lambda mu: mu - mu.mean(tuple(range(-grid.ndim, 0)), keepdim=True)
+    if flow.is_conserved:
+        return lambda mu: mu - mu.mean(tuple(range(-flow.grid.ndim, 0)), keepdim=True)
     return lambda mu: mu
 
 
-def stiff_part(equation: Equation, grid: Grid) -> Map:
+def stiff_part(flow: Flow) -> Map:
     """`A = -g Δ`, with zero on any Dirichlet walls. The resolvent is `(I + αA)⁻¹`."""
-    g, linear = response(equation, grid), grid.with_walls("dirichlet")
+    g, linear = response(flow), flow.grid.with_walls("dirichlet")
     return lambda u: -g(ops.laplacian(u, linear))
-
-
-def is_diagonal(equation: Equation, grid: Grid) -> bool:
-    """Whether `A` is a function of `Δ`."""
-    return not (is_conserved(equation) and grid.has_fixed_walls)
 
 
 def on_points(u: Tensor, tableau: ImexTableau, explicit: Map, change: Map, substeps: int) -> Iterator[Tensor]:
@@ -62,15 +55,10 @@ def on_points(u: Tensor, tableau: ImexTableau, explicit: Map, change: Map, subst
 
 
 def on_modes(
-    u: Tensor, tableau: ImexTableau, equation: Equation, grid: Grid, gains: Tensor, h: float, substeps: int
+    u: Tensor, tableau: ImexTableau, flow: Flow, gains: Tensor, h: float, substeps: int
 ) -> Iterator[Tensor]:
     """The same in the solver's fused kernel, for a resolvent that adds `gains` times each mode."""
-
-    members = u.reshape(-1, *grid.shape)
-    flow = Flow(
-        equation, grid, (len(members),), float(equation.eps), float(equation.mobility), u.new_zeros(())
-    )
-    stepper = _LearnedStepper(flow, tableau, members, 0.0, estimates=False)
+    stepper = _LearnedStepper(flow, tableau, u.reshape(-1, *flow.grid.shape), 0.0, estimates=False)
     stepper.learned = torch.stack(
         [gains[None] / tableau.implicit[-1][-1], -h * flow.rate * (1 + gains[None])]
     )

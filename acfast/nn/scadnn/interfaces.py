@@ -32,11 +32,8 @@ class Interface:
     def pieces(self, grid: Grid, blocks: int) -> list["Interface"]:
         """Its parts in each box, when every axis is cut into `blocks`."""
         low, high = self.anchors.new_tensor(grid.bounds).T
-        boxes = (
-            ((self.anchors - low) / (high - low) * blocks + 0.25)
-            .floor()
-            .unique(dim=0, return_inverse=True)[1]
-        )
+        corners = ((self.anchors - low) / (high - low) * blocks + 0.25).floor()
+        _, boxes = corners.unique(dim=0, return_inverse=True)
         return [
             Interface(
                 self.anchors[mine], self.rising[mine], self.level, self.area * float(mine.double().mean())
@@ -95,9 +92,8 @@ def find(
         for label in labels.unique():
             mine = (labels == label).nonzero()[:, 0]
             # Not every k-th, which could fall into step with the grid's rows.
-            chosen = mine[
-                torch.randperm(len(mine), generator=torch.Generator().manual_seed(0))[:_MOST_ANCHORS]
-            ]
+            order = torch.randperm(len(mine), generator=torch.Generator().manual_seed(0))
+            chosen = mine[order[:_MOST_ANCHORS]]
             gentlest, steepest = steepness[lower[mine]].aminmax()
             branched = bool(gentlest < 0.3 * steepest)
             found.append(Interface(anchors[chosen], gaps[chosen], level, float(areas[mine].sum()), branched))

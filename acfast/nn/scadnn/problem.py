@@ -90,18 +90,7 @@ def _require_supported(equation: Equation) -> AllenCahn:
 
 
 def _wells_and_levels(potential: BulkEnergy) -> tuple[list[float], list[float]]:
-    flat = sorted(potential.crossings(1))
-    if not flat:
-        return [], []
-    reach = flat[-1] - flat[0] if flat[-1] - flat[0] > 1e-8 else 1.0
-    flat = [
-        u for last, u in itertools.pairwise([-math.inf, *flat]) if u - last > 1e-3 * reach
-    ]  # repeated roots
-    beside = [flat[0] - reach, *flat, flat[-1] + reach]
-    rising = [potential.derivative((a + b) / 2) > 0 for a, b in itertools.pairwise(beside)]
-    turns = list(zip(flat, rising, rising[1:], strict=False))
-    minima = [u for u, left, right in turns if right and not left]
-    maxima = [u for u, left, right in turns if left and not right]
+    minima, maxima = potential.minima(), potential.maxima()
     if len(minima) < 2:
         return minima, []
 

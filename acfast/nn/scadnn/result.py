@@ -13,7 +13,7 @@ from acfast.nn.scadnn.network import Network
 from acfast.nn.scadnn.problem import Problem
 from acfast.nn.scadnn.recipes import Recipe
 from acfast.nn.training import History, TrainingError
-from acfast.solution import Solution
+from acfast.solution import UNCONVERGED, Solution
 
 
 class SteadyStateWarning(UserWarning):
@@ -80,8 +80,8 @@ class Result:
     def solution(self) -> Solution:
         """The field as a run of one frame, which can be saved and plotted."""
         u = torch.as_tensor(self.u)[None]
-        time = torch.zeros(1, dtype=torch.float64)
-        return Solution(time, u, u.new_tensor([self.energy]), self.grid, self.equation, "scadnn", None)
+        time, scheme = torch.zeros(1, dtype=torch.float64), "scadnn" if self.converged else UNCONVERGED
+        return Solution(time, u, u.new_tensor([self.energy]), self.grid, self.equation, scheme, None)
 
 
 def judge(network: Network, problem: Problem, training_grid: Grid, tolerance: float) -> Verdict:

@@ -89,9 +89,8 @@ class Trainer:
         problem, ndim = self.problem, self.problem.grid.ndim
         shares = [1.0] * ndim
         if trim and ndim > 1:
-            slopes = (
-                with_slopes(self.network, self.network.place(points_of(self.grid)))[1].detach().abs().amax(0)
-            )
+            points = self.network.place(points_of(self.grid))
+            slopes = with_slopes(self.network, points)[1].detach().abs().amax(0)
             shares = (2 * slopes / slopes.max()).nan_to_num(1).clamp(max=1).tolist()
         least = 24 if ndim == 1 else 6
         widths = [

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from acfast._progress import progress_bar
+from acfast._progress import epoch_bar
 from acfast.equations import AllenCahn
 from acfast.grid import Grid
 from acfast.nn import scadnn
@@ -54,13 +54,12 @@ class Trial(NamedTuple):
 def trial(eps: float, grid: Grid, initial: Any = None, **settings: Any) -> Trial:
     """One solve. Its verdict goes into the tables, so it does not warn."""
     times = [time.perf_counter()]
-    with progress_bar(None, f"ε = {eps:g}", unit="epoch") as bar, warnings.catch_warnings():
+    with epoch_bar(f"ε = {eps:g}") as show, warnings.catch_warnings():
         warnings.simplefilter("ignore", scadnn.SteadyStateWarning)
 
         def tick(done: int, total: int, loss: float) -> None:
             times.append(time.perf_counter())
-            bar.total = total
-            bar.update()
+            show(done, total, loss)
 
         result = scadnn.solve(AllenCahn(eps), grid, initial, progress=tick, **settings)
     warm = times[1:] if len(times) > 2 else times

@@ -1,4 +1,4 @@
-"""The processes that share a data set: those of `torchrun` or of a process group, or else this one alone."""
+"""The processes that share a job: those of `torchrun` or of a process group, or else this one alone."""
 
 import contextlib
 import datetime
@@ -41,14 +41,26 @@ class Processes:
         return self.each(work if self.rank == 0 else lambda: None)[0]  # type: ignore[return-value]
 
 
+def is_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def is_first() -> bool:
+    """Whether this is the process that writes files and prints."""
+    return not is_group() or dist.get_rank() == 0
+
+
 @contextlib.contextmanager
-def joined() -> Iterator[Processes]:
-    """Only small messages pass among the processes, so they use Gloo whatever their devices."""
+def joined(device: str | torch.device = "cpu") -> Iterator[Processes]:
+    """Join the others if `torchrun` started this process, so that tensors on `device` can pass among them.
+
+    `Processes` sends only small messages, and uses Gloo whatever the device.
+    """
     with contextlib.ExitStack() as stack:
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
-            dist.init_process_group("gloo")
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not is_group():
+            dist.init_process_group(dist.get_default_backend_for_device(device))
             stack.callback(dist.destroy_process_group)
-        if not (dist.is_available() and dist.is_initialized()):
+        if not is_group():
             yield Processes()
             return
         group = dist.new_group(backend="gloo", timeout=_PATIENCE)
