@@ -157,6 +157,12 @@ def test_a_stack_is_a_volume_between_the_phases_of_the_potential(tmp_path):
     [
         (1, bool, {}),
         (1, np.float64, {}),
+        (
+            5,
+            np.uint16,
+            {"ome": True, "compression": "lzw", "photometric": "minisblack", "metadata": {"axes": "ZYX"}},
+        ),
+        (1, np.float32, {"compression": "zstd", "predictor": True}),
         (3, np.uint16, {"photometric": "rgb", "planarconfig": "separate"}),  # as tifffile saves three pages
         (5, np.uint8, {"imagej": True, "truncate": True, "metadata": {"axes": "ZYX"}}),
     ],

@@ -2,6 +2,7 @@ import dataclasses
 import errno
 import os
 import pathlib
+import shutil
 from xml.etree import ElementTree
 
 import h5py
@@ -13,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import acfast as ac
-from acfast.data import Formula, disk, writing
+from acfast.data import Formula, disk, latest, writing
 
 STORED = pathlib.Path(__file__).parent / "data"
 
@@ -214,6 +215,40 @@ class TestRecording:
             assert file["t0_fields/u"].shape == (2, 6, 6, 5)
         ac.data.resume(tmp_path / "run.h5")
         torch.testing.assert_close(ac.load(tmp_path / "run.h5").u, self.expected().u, rtol=0, atol=1e-6)
+
+    @pytest.mark.parametrize("killed", [False, True])
+    def test_the_work_since_the_last_frame_is_kept(self, killed, tmp_path, monkeypatch):
+        monkeypatch.setattr(latest, "COPY_SECONDS", 0)
+        monkeypatch.setattr(latest, "SAVE_SECONDS", 0 if killed else 1e9)
+        (folder := tmp_path / "live").mkdir()
+
+        def interrupt(t):
+            if t > 0.7:
+                shutil.copytree(folder, tmp_path / "killed")
+                raise KeyboardInterrupt
+
+        with pytest.raises(KeyboardInterrupt, match=r"holds the field at t = 0\.75"):
+            ac.data.record(
+                folder / "run.h5", self.equation, self.grid, self.u0, 1, dt=0.125, progress=interrupt
+            )
+        path, times = tmp_path / ("killed" if killed else "live") / "run.h5", []
+        between, expected = ac.load(f"{path}.latest"), self.expected()
+        torch.testing.assert_close(between.energy[:, 0], expected.energy[:, 6])
+
+        ac.data.resume(path, save_every=0.125, out=tmp_path / "denser.h5")  # which must not skip frames
+        assert_same(ac.load(tmp_path / "denser.h5"), expected)
+        ac.data.resume(path, progress=times.append)
+        assert (times, ac.load(path).t.tolist()) == ([0.875, 1], [0, 1])
+        torch.testing.assert_close(ac.load(path).u[:, 1], expected.u[:, -1], rtol=0, atol=1e-6)
+        assert list(path.parent.iterdir()) == [path]
+
+    def test_the_latest_field_of_another_run_is_not_used(self, tmp_path):
+        self.record(tmp_path / "whole.h5")
+        ac.load(tmp_path / "whole.h5", frames=slice(1)).save(tmp_path / "run.h5")
+        other = ac.load(tmp_path / "whole.h5", frames=slice(4, 5))
+        writing.save(dataclasses.replace(other, u=-other.u), tmp_path / "run.h5.latest", notes={"follows": 1})
+        ac.data.resume(tmp_path / "run.h5", 1)
+        torch.testing.assert_close(ac.load(tmp_path / "run.h5").u[:, 1], self.expected().u[:, -1])
 
     @pytest.mark.parametrize("writes", range(6, 20, 2))
     def test_a_full_disk_leaves_whole_frames(self, writes, tmp_path, monkeypatch):

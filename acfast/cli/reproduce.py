@@ -1,10 +1,11 @@
-"""Repeat a paper's experiments, and write its tables and figures into a folder.
+"""Repeat a paper's experiments, or the solver's validation, and write the tables and figures into a folder.
 
-The quick budget takes a few minutes. The full one is the paper's, and takes days on a CPU.
+The quick budget takes a few minutes. The full one of iinn and scadnn is the paper's, and takes days on a CPU.
 
 examples:
   acfast reproduce scadnn
   acfast reproduce iinn --budget full --out iinn-full/
+  acfast reproduce validation
 """
 
 import argparse

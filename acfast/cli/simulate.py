@@ -1,6 +1,6 @@
 """Solve an equation, and stream the frames to an HDF5 file.
 
-Ctrl-C leaves the frames so far in the file, and --resume goes on from them.
+After Ctrl-C or a kill, the file holds the frames so far, and --resume goes on from where the run stopped.
 
 examples:
   acfast simulate --shape 256 256 --eps 0.01 --bc neumann --t-end 100 --save-every 1 --out run.h5

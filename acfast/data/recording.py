@@ -14,13 +14,14 @@ import torch
 from acfast._output import PathLike, require_writable, whole_or_nothing
 from acfast._progress import progress_bar
 from acfast.data.description import Description, describe_equation, differences
+from acfast.data.latest import Latest
 from acfast.data.layout import Skeleton, Slot, skeleton, slots
 from acfast.data.reading import StoredRun
 from acfast.data.writing import BLOCK_BYTES, Frame, Stream, Writer
 from acfast.equations import Equation, require_equation
 from acfast.grid import Grid
 from acfast.solution import Solution
-from acfast.solvers import DEFAULT_RTOL, frame_times, trajectory
+from acfast.solvers import DEFAULT_RTOL, SCHEMES, frame_times, trajectory
 
 
 def record(
@@ -37,15 +38,17 @@ def record(
 ) -> None:
     """`simulate`, with the frames written to `path` as they come instead of kept. The `options` are its own.
 
-    However the run ends, the file holds the frames so far, and `resume` goes on from them. `seed` and `initial`
-    are only noted in the file.
+    However the run ends, the file holds the frames so far, a file `path.latest` holds the work since the last of
+    them, and `resume` goes on from there. `seed` and `initial` are only noted in the file.
     """
     require_writable(path, overwrite)
-    frames = trajectory(equation, grid, u0, t_end, **options)
+    latest = Latest(Path(path), equation)
+    frames = trajectory(equation, grid, u0, t_end, watch=latest.watch, **options)
     start = dataclasses.replace(opening(next(frames), equation, grid, options), seed=seed, initial=initial)
     total, notes = _schedule(start, 1, t_end, options.get("save_every"))
     with _new_file(Path(path), overwrite, start, [start], total, notes) as writer:
-        _stream(Path(path), writer, frames, 1, notes)
+        latest.clear()
+        _stream(Path(path), writer, frames, 1, notes, latest)
 
 
 def resume(
@@ -59,7 +62,7 @@ def resume(
     device: str | torch.device | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> None:
-    """Continue a saved or interrupted run from its last frame, with its own scheme, step and tolerance.
+    """Continue a saved or interrupted run from where it stopped, with its own scheme, step and tolerance.
 
     Args:
         path: The run. It gains the new frames, unless `out` names another file for the old and the new.
@@ -77,6 +80,8 @@ def resume(
     if len(stored.t) == 0:
         raise ValueError(f"{path} has no frame to go on from")
     last, now = stored.solution(frames=slice(-1, None)), float(stored.t[-1])
+    if last.scheme not in SCHEMES:
+        raise ValueError(f"{path} was made by {last.scheme!r}, not by simulate; give it as --initial instead")
     if t_end is None and (t_end := stored.description.get("t_end")) is None:
         raise ValueError(f"{path} ends at t = {now:g}; give a later t_end")
     if t_end < now:
@@ -87,9 +92,10 @@ def resume(
     save_every = _interval(stored) if save_every is None else save_every
     method = {name: value for name in ("scheme", "dt", "rtol") if (value := getattr(last, name)) is not None}
     like = dataclasses.replace(last, equation=_restored(last.equation, equation), steps=None)
-    u0 = last.u.squeeze(len(last.batch))
-    options = {"t_start": now, "save_every": save_every, "device": device, "progress": progress, **method}
-    frames = trajectory(like.equation, like.grid, u0, t_end, **options)
+    t_start, u0 = _restart(stored.path, like, t_end, save_every)
+    latest = Latest(target, like.equation)
+    options = {"t_start": t_start, "save_every": save_every, "device": device, "progress": progress, **method}
+    frames = trajectory(like.equation, like.grid, u0, t_end, watch=latest.watch, **options)
     next(frames)  # the file has that one
     total, notes = _schedule(like, len(stored.t), t_end, save_every)
     with stored.open() as file:
@@ -100,7 +106,7 @@ def resume(
     else:
         opened = _new_file(target, overwrite or in_place, like, _blocks(stored), total, notes)
     with opened as writer:
-        _stream(target, writer, frames, len(stored.t), notes)
+        _stream(target, writer, frames, len(stored.t), notes, latest)
 
 
 def opening(first: Frame, equation: Equation, grid: Grid, options: dict[str, Any]) -> Solution:
@@ -126,6 +132,16 @@ def _interval(stored: StoredRun) -> float | None:
     return float(f"{np.diff(stored.t).max():.12g}")
 
 
+def _restart(path: Path, last: Solution, t_end: float, save_every: float | None) -> tuple[float, Any]:
+    """The time and field to go on from: the latest, unless that would skip a frame, or else the `last` frame."""
+    now, latest = float(last.t[0]), Latest(path, last.equation).read()
+    if latest and latest[0] < t_end:
+        after_frame, after_latest = (frame_times(t_end, save_every, t)[1:] for t in (now, latest[0]))
+        if after_frame == after_latest:
+            return latest
+    return now, last.u.squeeze(len(last.batch))
+
+
 def _blocks(stored: StoredRun) -> Iterator[Solution]:
     length = max(1, BLOCK_BYTES // max(1, stored.members * stored.grid.size * stored.dtype.itemsize))
     return (stored.solution(frames=slice(k, k + length)) for k in range(0, len(stored.t), length))
@@ -146,17 +162,24 @@ def _schedule(last: Solution, count: int, t_end: float, save_every: float | None
     return total, {"t_end": float(t_end), "save_every": save_every and float(save_every)}
 
 
-def _stream(path: Path, writer: Writer, frames: Iterator[Frame], first: int, notes: Description) -> None:
+def _stream(
+    path: Path, writer: Writer, frames: Iterator[Frame], first: int, notes: Description, latest: Latest
+) -> None:
     stream = Stream(writer, frames, range(writer.members), first)
     try:
         while not stream.finished:
             stream.gather(seconds=1)
             stream.flush()
+            latest.clear()
     except BaseException as error:
+        later = None
         with contextlib.suppress(OSError):  # on a full disk the file keeps its empty room
             stream.flush()
+            later = latest.save()
             _trim(StoredRun(path), notes)
         error.add_note(f"{path} holds the run up to t = {StoredRun(path).t[-1]:g}")
+        if later is not None:
+            error.add_note(f"{latest.path} holds the field at t = {later:g}")
         raise
 
 

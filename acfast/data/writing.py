@@ -14,6 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from acfast._output import PathLike, whole_or_nothing
+from acfast.data.description import Description
 from acfast.data.disk import PAGE, put, put_past_cache
 from acfast.data.layout import ENERGY, FIELD, TIME, Skeleton, as_array, skeleton
 from acfast.solution import Solution
@@ -24,10 +25,12 @@ Frame = tuple[float, Tensor, Tensor]
 BLOCK_BYTES = 2**25
 
 
-def save(solution: Solution, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write `solution` to `path`. The file appears whole or not at all."""
+def save(
+    solution: Solution, path: PathLike, *, overwrite: bool = False, notes: Description | None = None
+) -> None:
+    """Write `solution` to `path`, with `notes` in its description. The file appears whole or not at all."""
     with whole_or_nothing(path, overwrite) as partial, partial.open("wb") as file:
-        Writer(file, skeleton(solution, solution.batch, len(solution.t))).write_run(0, solution)
+        Writer(file, skeleton(solution, solution.batch, len(solution.t), notes)).write_run(0, solution)
 
 
 class Writer:

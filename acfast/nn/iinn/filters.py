@@ -43,11 +43,6 @@ class Filter(nn.Module):
         return total
 
 
-def largest_eigenvalue(grid: Grid) -> float:
-    """A bound on `-Δ` that holds for every size of grid with this spacing."""
-    return sum((math.pi if grid.spectral else 2) ** 2 / dx**2 for dx in grid.spacing)
-
-
 def fitted_weights(stiffness: float, power: int, seed: int) -> Tensor:
     """Learn `(I + stiffness (-Δ/λ)^power)⁻¹` from solved examples, by least squares in float64.
 
@@ -78,7 +73,7 @@ def _remembered(weights: tuple[float, ...], grid: Grid, device: torch.device) ->
 def _gains(weights: Tensor, grid: Grid) -> Tensor:
     """On a wave of `θ` radians a cell, the `k`-th difference is the factor `-4 sin²(kθ/2)`."""
     eigenvalues = ops.eigenvalues(grid, torch.float64, weights.device)
-    half_angles = (eigenvalues / largest_eigenvalue(grid)).clamp(max=1).sqrt().asin()
+    half_angles = (eigenvalues / grid.largest_eigenvalue).clamp(max=1).sqrt().asin()
     distances = torch.arange(1, len(weights) + 1, device=weights.device)
     parts = half_angles.view(-1, 1).split(2**18 // len(weights) + 1)
     return torch.cat([(part * distances).sin().square() @ (-4 * weights.double()) for part in parts]).view(

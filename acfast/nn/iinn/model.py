@@ -13,7 +13,7 @@ from acfast.equations import CahnHilliard, Equation
 from acfast.grid import Grid
 from acfast.nn.iinn import scope, stepping
 from acfast.nn.iinn.convolutions import MultiScaleNetwork
-from acfast.nn.iinn.filters import Filter, largest_eigenvalue
+from acfast.nn.iinn.filters import Filter
 from acfast.nn.iinn.fluxes import FluxNetwork
 from acfast.nn.iinn.stepping import Map
 from acfast.nn.models import Model
@@ -208,7 +208,7 @@ class IINN(Model):
             gains = self.network.gains(grid).to(flow.zero.dtype)
             linear = functools.partial(multiply_modes, factor=gains, grid=grid)
         else:
-            largest = largest_eigenvalue(grid) ** self.power
+            largest = grid.largest_eigenvalue**self.power
             linear = functools.partial(self.network, operator=stepping.stiff_part(flow), largest=largest)
         if not (self.fluxes or grid.has_fixed_walls):
             return linear

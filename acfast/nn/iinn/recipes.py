@@ -14,7 +14,7 @@ from acfast.equations import AllenCahn, CahnHilliard, Equation
 from acfast.grid import Dirichlet, Grid
 from acfast.nn.checkpoints import Checkpoint
 from acfast.nn.iinn.descent import FluxTraining, PaperTraining
-from acfast.nn.iinn.filters import fitted_weights, largest_eigenvalue
+from acfast.nn.iinn.filters import fitted_weights
 from acfast.nn.iinn.model import IINN
 from acfast.nn.iinn.scope import flow_of, require_supported
 from acfast.nn.iinn.trajectories import as_trajectories
@@ -100,7 +100,7 @@ def _chosen(kind: type[PaperTraining | FluxTraining] | None, options: dict[str, 
 def _fitted(
     equation: Equation, grid: Grid, dt: float, scheme: str, substeps: int | None, hidden: int, seed: int
 ) -> IINN:
-    largest, power = largest_eigenvalue(grid), 2 if isinstance(equation, CahnHilliard) else 1
+    largest, power = grid.largest_eigenvalue, 2 if isinstance(equation, CahnHilliard) else 1
     stiffness = dt * equation.mobility * equation.eps**2 * largest**power
     # The degree of the stiff term, in the operator that the filter takes.
     degree = power if flow_of(equation, grid).is_diagonal else 1
@@ -136,5 +136,5 @@ def _fastest_rate(equation: Equation, grid: Grid) -> float:
     if isinstance(equation, AllenCahn):
         return float(equation.mobility * curvature)
     # Beyond this eigenvalue, the implicit term outweighs the explicit one.
-    eigenvalue = min(largest_eigenvalue(grid), curvature / (4 * float(equation.eps) ** 2))
+    eigenvalue = min(grid.largest_eigenvalue, curvature / (4 * float(equation.eps) ** 2))
     return float(equation.mobility * curvature * eigenvalue)
