@@ -19,9 +19,8 @@ def require_writable(path: PathLike, overwrite: bool) -> None:
     if path.is_dir():
         raise IsADirectoryError(errno.EISDIR, "This is a folder, not a file", str(path))
     if path.exists() and not overwrite:
-        raise FileExistsError(
-            errno.EEXIST, "The file exists; choose another name, or ask to overwrite", str(path)
-        )
+        remedy = "choose another name, or pass --overwrite (in Python, overwrite=True)"
+        raise FileExistsError(errno.EEXIST, f"The file exists; {remedy}", str(path))
     if path.exists() and not path.is_file():
         raise FileExistsError(errno.EEXIST, "This is a device or a pipe, not a file", str(path))
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):

@@ -154,6 +154,13 @@ def test_the_grid_comes_from_the_file(capsys):
     assert simulated("--eps 0.5 --t-end 0 --initial wide.PNG").grid == ac.Grid((8, 4), [(0, 1), (0, 0.5)])
 
 
+def test_a_source_in_terms_of_eps_follows_it():
+    simulated("--shape 8 --eps 0.2 --source eps*x --t-end 0")
+    assert main(["simulate", "--resume", "run.h5", "--source", "eps*x", "--t-end", "0.1"]) == 0
+    source = simulated("--initial run.h5 --eps 0.5 --t-end 0").equation.source
+    assert source(0.0, torch.tensor(3.0)) == 1.5
+
+
 def test_a_missing_extra_is_named(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pymatreader", None)
     open("a.mat", "w").close()

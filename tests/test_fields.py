@@ -172,6 +172,32 @@ def test_tiffs_of_scientific_software(pages, dtype, options, tmp_path):
     assert np.array_equal(read_field(tmp_path / "a.tif"), np.stack([UPRIGHT] * pages, -1).squeeze())
 
 
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (PICTURE * 0.5, {}),
+        ((PICTURE * 100 - 50).astype("i1"), {}),
+        (np.stack([PICTURE * np.uint16(100)] * 3, -1), {"photometric": "rgb"}),
+        (~PICTURE * np.uint16(9), {"photometric": "miniswhite"}),
+        (PICTURE * np.uint8(9), {}),
+    ],
+    ids=["float64", "signed", "dim 16-bit colour", "white is zero", "8-bit"],
+)
+def test_plain_tiffs_keep_their_depth_and_drop_their_thumbnail(values, options, tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(values, metadata=None, **options)
+        file.write(np.ones((2, 2), "u1"), metadata=None, subfiletype=1)
+    assert read_field(tmp_path / "a.tif").tolist() == UPRIGHT
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_deep_tiff_is_turned_as_pillow_turns_a_shallow_one(orientation, tmp_path):
+    for kind in ("u1", "u2"):
+        tag = (0x0112, "H", 1, orientation)
+        tifffile.imwrite(tmp_path / f"{kind}.tif", PICTURE.astype(kind), metadata=None, extratags=[tag])
+    assert torch.equal(read_field(tmp_path / "u2.tif"), read_field(tmp_path / "u1.tif"))
+
+
 def test_an_ambiguous_file_names_the_choices(tmp_path):
     path = tmp_path / "a.mat"
     scipy.io.savemat(path, {"x": np.arange(5), "uu": VALUES, "mask": 1.0 * (VALUES > 0)})

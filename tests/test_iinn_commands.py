@@ -48,6 +48,8 @@ def test_a_trained_model_rolls_out_like_the_solver(capsys):
     for flags, cause in [("--eps 0.1", "eps"), ("--dt 0.1", "dt"), ("--bounds 0 2", "grid spacing")]:
         assert acfast(f"rollout model.h5 --steps 1 {flags} --out other.h5") == 1
         assert f"trained for {cause}" in capsys.readouterr().err
+    assert acfast("rollout model.h5 --steps 1 --shape 30 --out other.h5") == 1
+    assert "has 2 axes" in capsys.readouterr().err
     assert acfast("train --shape 20 --eps 0.08 --dt 0.01 --out model.h5") == 1
     assert sorted(os.listdir()) == ["model.h5", "run.h5"]
 

@@ -71,7 +71,8 @@ def _fitted(
     options: argparse.Namespace, equation: Equation, grid: Grid, values: Tensor, dtype: torch.dtype
 ) -> Tensor:
     if values.shape[-grid.ndim :] != grid.shape:
-        raise ValueError(f"{options.initial} holds a field of shape {tuple(values.shape)}, not {grid.shape}")
+        found = f"{options.initial} holds a field of shape {tuple(values.shape)}, not {grid.shape}"
+        raise ValueError(f"{found}; if it has the same spacing, give its --shape")
     batch = _batch(options, equation, grid, dtype, values.shape[: -grid.ndim])
     return values.to(dtype).expand(*batch, *grid.shape)
 

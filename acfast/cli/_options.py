@@ -128,9 +128,11 @@ def equation(options: argparse.Namespace, base: "Equation | None" = None) -> "Eq
     if options.potential is not None:
         settings["potential"] = _potential(options.potential)
     if options.source is not None:
-        fixed = {"eps": settings["eps"]} if isinstance(settings.get("eps"), float) else {}
-        constants = fixed if "eps" in options.source else {}
-        settings["source"] = ac.data.Formula(options.source, ("t", "x", "y", "z"), constants)
+        settings["source"] = _source(options.source, settings.get("eps", base and base.eps))
+    elif (
+        base and options.equation != "cahn-hilliard" and "eps" in settings and (text := _source_in_eps(base))
+    ):
+        settings["source"] = _source(text, settings["eps"])
     kind = EQUATIONS[options.equation] if options.equation else type(base) if base else ac.AllenCahn
     offered = [field.name for field in dataclasses.fields(kind)]
     if unknown := [name for name in settings if name not in offered]:
@@ -178,10 +180,24 @@ def ndim(options: argparse.Namespace) -> int | None:
 
 def amended(options: argparse.Namespace, old: "Equation", where: "ac.Grid") -> "tuple[Equation, ac.Grid]":
     """The equation and grid of a file, with the flags that were given applied. A new shape keeps the spacing."""
+    if (ndim(options) or where.ndim) != where.ndim:
+        raise ValueError(f"the file's grid has {where.ndim} axes, but the flags describe {ndim(options)}")
     if options.shape and tuple(options.shape) != where.shape:
         where = ac.Grid(options.shape, bc=where.bc, spacing=where.spacing, spectral=where.spectral)
     new = equation(options, old)
     return new, grid(options, new, where)
+
+
+def _source(text: str, eps: Any) -> "ac.data.Formula":
+    constants = {"eps": eps} if "eps" in text and isinstance(eps, float) else {}
+    return ac.data.Formula(text, ("t", "x", "y", "z"), constants)
+
+
+def _source_in_eps(saved: "Equation") -> str | None:
+    """The text of a source that `--source` wrote in terms of eps, and that must follow a new one."""
+    source: Any = getattr(saved, "source", None)
+    follows = isinstance(saved.eps, float) and getattr(source, "constants", None) == {"eps": saved.eps}
+    return source.text if follows else None
 
 
 def _axes_in_formulas(options: argparse.Namespace) -> int:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from PIL import Image, ImageOps, ImageSequence
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 
 TIFFS = (".tif", ".tiff")
 IMAGES = (".png", *TIFFS, ".jpg", ".jpeg", ".bmp")
@@ -26,18 +26,21 @@ def read_image(path: Path) -> np.ndarray:
 
 
 def _is_array(path: Path) -> bool:
-    """Whether this is a TIFF of scientific software, which notes its axes in a way that Pillow does not know."""
+    """Whether this is a TIFF of which Pillow would lose something: the axes of scientific software, or depth."""
     if path.suffix.lower() not in TIFFS:
         return False
     with tifffile.TiffFile(path) as file:
-        return bool(file.is_shaped or file.is_imagej or file.is_ome)
+        deep = file.pages.first.dtype not in (bool, np.uint8)
+        return bool(deep or file.is_shaped or file.is_imagej or file.is_ome)
 
 
 def _array_pages(path: Path) -> list[np.ndarray]:
     pages: list[np.ndarray] = []
     with tifffile.TiffFile(path) as file:
-        for series in file.series:
-            values, axes = series.asarray(), series.axes
+        for series in (each for each in file.series if not each.keyframe.is_reduced):
+            values, axes, tags = series.asarray(), series.axes, series.keyframe.tags
+            if series.keyframe.photometric == tifffile.PHOTOMETRIC.MINISWHITE and values.dtype != bool:
+                values = values.max() - values.astype(np.float64)  # but a mask's True stays the upper phase
             if axes[-1] == "S" and values.shape[-1] in (3, 4):
                 values, axes = values[..., :3] @ _LUMA, axes[:-1]
             channels = values.shape[axes.index("C")] if "C" in axes else 1  # many are an unlabelled stack
@@ -45,15 +48,25 @@ def _array_pages(path: Path) -> list[np.ndarray]:
                 raise ValueError(
                     f"its axes are {axes}, of sizes {values.shape}; save one channel at one time"
                 )
-            pages += list(values.reshape(-1, *values.shape[-2:]))
+            pages += list(_upright(values.reshape(-1, *values.shape[-2:]), tags.valueof("Orientation", 1)))
     return pages
+
+
+def _upright(pages: np.ndarray, orientation: int) -> np.ndarray:
+    """TIFF's orientations 1 to 4 are the four flips, and 5 to 8 the same after a transposition."""
+    flips = [(), (2,), (1, 2), (1,)][(orientation - 1) % 4] if 1 <= orientation <= 8 else ()
+    return np.flip(pages.swapaxes(1, 2) if 5 <= orientation <= 8 else pages, flips)
 
 
 def _picture_pages(path: Path) -> list[np.ndarray]:
     # Given a name, Pillow maps a plain TIFF into memory, and then scrambles it if it is tagged as turned.
     with path.open("rb") as file, Image.open(file) as image:
         pages = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
-        return [_brightness(ImageOps.exif_transpose(page)) for page in pages]
+        return [_brightness(ImageOps.exif_transpose(page)) for page in pages if not _is_thumbnail(page)]
+
+
+def _is_thumbnail(page: Image.Image) -> bool:
+    return bool(page.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1) and page.format == "TIFF"
 
 
 def _brightness(page: Image.Image) -> np.ndarray:
