@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
+from acfast._tracing import is_intercepted
 from acfast.grid import Code
 
 MAX_DEGREE = 16
@@ -73,6 +74,10 @@ class BulkEnergy(abc.ABC):
     def concavity(self) -> float:
         """`-F''` where that peaks, or 0. An interface is about `ε / √concavity` wide."""
         return max([0.0, *(-float(self.derivative(u, 2)) for u in self.crossings(3))])
+
+    def suited_to(self, field: Tensor) -> "BulkEnergy":
+        """The same potential, for a solver that works on `field` but also probes it with other tensors."""
+        return self
 
     def inside(self, u: Tensor) -> Tensor:
         """`u`, with values at the `limit` or beyond moved to the nearest within it."""
@@ -191,7 +196,7 @@ class FloryHuggins(_InTorch):
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if order == 0:
-            mixing = torch.special.xlog1py(1 + u, u) + torch.special.xlog1py(1 - u, -u)
+            mixing = sum((1 + v) * v.where(v != -1, 0.0).log1p() for v in (u, -u))
             return self.theta / 2 * mixing - self.theta_c / 2 * u * u
         if order == 1:
             return self.theta * u.atanh() - self.theta_c * u
@@ -229,12 +234,35 @@ class Potential(_InTorch):
         if not callable(self.F):
             raise TypeError(f"F must be a function of a tensor, not {self.F!r}")
 
+    def suited_to(self, field: Tensor) -> "Potential":
+        """F may hold tensors, such as a network's weights, that take only the device and the dtype of `field`."""
+        device, dtype = field.device, None
+        try:
+            self.F(field.new_zeros(1, dtype=torch.float64))
+        except (RuntimeError, TypeError):
+            dtype = field.dtype
+        if field.is_cpu and dtype is None:
+            return self
+        return Potential(lambda u: self.F(u.to(device, dtype)))
+
     def _derivative(self, u: Tensor, order: int) -> Tensor:
-        if order > 0:
+        if order == 0:
+            if not isinstance(values := self.F(u), Tensor) or values.shape != u.shape:
+                raise TypeError(
+                    "F must be made of torch functions, and return a tensor of its argument's shape"
+                )
+            return values.to(u)
+        if is_intercepted() or (torch.is_grad_enabled() and self(u.flatten()[:1]).requires_grad):
             return torch.func.grad(lambda v: self._derivative(v, order - 1).sum())(u)
-        if not isinstance(values := self.F(u), Tensor) or values.shape != u.shape:
-            raise TypeError("F must return a tensor of the shape of its argument")
-        return values.to(u.dtype)
+        with torch.inference_mode(False), torch.enable_grad():  # several times quicker
+            values = self(u := u.detach().clone().requires_grad_())
+            for left in range(order, 0, -1):
+                if not values.requires_grad:
+                    return torch.zeros_like(u)
+                (values,) = torch.autograd.grad(
+                    values.sum(), u, create_graph=left > 1, materialize_grads=True
+                )
+        return values.detach()
 
 
 DEFAULT = DoubleWell()

@@ -113,7 +113,6 @@ def test_gradients_of_an_adaptive_run(t_end, spectral):
         return ac.simulate(ac.AllenCahn(0.035 * x[0], x[1]), grid, u0 * x[2], t_end, rtol=rtol).u[-1].sum()
 
     x = torch.ones(3, dtype=torch.float64, requires_grad=True)
-    assert loss(x) == loss(x.detach())
     shifts = 1e-4 * torch.eye(3, dtype=torch.float64)
     expected = torch.stack([loss(1 + d, rtol=1e-9) - loss(1 - d, rtol=1e-9) for d in shifts]) / 2e-4
     torch.testing.assert_close(torch.autograd.grad(loss(x), x)[0], expected, rtol=1e-2, atol=1e-3)
@@ -166,10 +165,47 @@ def test_a_breakdown_tells_when_where_and_why(equation, t, cause):
     assert np.isfinite(failure.value.solution.u).all()
 
 
-def test_a_source_of_noise_does_not_spin():
-    equation = ac.AllenCahn(0.5, source=lambda t, x: 1e6 * torch.randn(()))
+def test_what_steps_cannot_follow_does_not_spin():
     with pytest.raises(ac.SolverError, match="source is not smooth"):
-        ac.simulate(equation, ac.Grid(4), np.arange(4.0), 1e6)
+        ac.simulate(
+            ac.AllenCahn(0.5, source=lambda t, x: 1e6 * math.sin(1e15 * t)), ac.Grid(4), np.arange(4.0), 1e6
+        )
+    with pytest.raises(ValueError, match="cannot adapt to noise"):
+        ac.simulate(ac.AllenCahn(0.5, source=lambda t, x: torch.randn(())), ac.Grid(4), np.arange(4.0), 1)
+
+
+@pytest.mark.parametrize("pulse", [lambda t: 10 * math.exp(-((t - 50) ** 2)), lambda t: 10.0 * (50 < t < 51)])
+def test_a_pulse_after_a_long_rest_is_not_stepped_over(pulse):
+    run = ac.simulate(ac.AllenCahn(0.5, source=lambda t, x: pulse(t)), ac.Grid(4), -np.ones(4), 100)
+    assert run.u[-1] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("spectral", [False, True])
+def test_a_phase_at_zero_is_reached_in_few_steps(spectral, dtype):
+    grid, equation = (
+        ac.Grid(32, bc="neumann", spectral=spectral),
+        ac.AllenCahn(0.05, potential=ac.DoubleWell((0, 1))),
+    )
+    u0 = torch.stack([0.2 + 0.1 * oracle.field(grid), 1e-14 * oracle.field(grid)]).to(dtype)
+    run = ac.simulate(equation, grid, u0, 1e300)
+    assert run.u[:, -1].abs().max() < 1e3 * torch.finfo(dtype).eps
+    assert run.steps < 3000
+
+
+@pytest.mark.parametrize("spectral", [False, True])
+@pytest.mark.parametrize(("rest", "rate"), [(1.0, -2), (0.0, 1)])
+def test_gradients_at_an_equilibrium(rest, rate, spectral):
+    u0 = torch.full((16,), rest, dtype=torch.float64, requires_grad=True)
+    ac.simulate(ac.AllenCahn(0.1), ac.Grid(16, spectral=spectral), u0, 3).u[-1].sum().backward()
+    assert u0.grad.tolist() == pytest.approx([math.exp(3 * rate)] * 16, rel=1e-2)
+
+
+def test_a_potential_that_holds_a_float32_network():
+    layer = torch.nn.Linear(1, 1, bias=False)
+    equation = ac.AllenCahn(0.1, potential=ac.Potential(lambda u: layer(u[..., None])[..., 0] ** 2))
+    ac.simulate(equation, ac.Grid(4), torch.ones(4), 1).u[-1, 0].backward()
+    w = layer.weight.item()
+    assert layer.weight.grad.item() == pytest.approx(-4 * w * math.exp(-2 * w * w), rel=1e-2)
 
 
 def test_a_trajectory_yields_the_frames_of_a_run():

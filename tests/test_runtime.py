@@ -17,6 +17,8 @@ from acfast import ops
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 PRELUDE = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it as ignored
 import multiprocessing, os, re, signal, threading, torch
 import acfast as ac
 from acfast import ops

@@ -69,6 +69,12 @@ def test_a_source_and_a_logarithmic_potential():
     assert (2 * ops.chemical_potential(u, grid, 0.08, potential) - grid.points(0) + 0.4).abs().max() < 1e-11
 
 
+def test_wells_nearer_to_the_ends_than_floats_can_tell():
+    grid = ac.Grid(32, bc="neumann")
+    u = ac.steady_state(ac.AllenCahn(0.08, potential=ac.FloryHuggins(0.05, 1)), grid, grid.points(0) - 0.5)
+    assert 1 - 1e-15 < u[-1] == -u[0] < 1
+
+
 def test_what_has_no_equilibrium_raises():
     with pytest.raises(ac.SolverError, match="no equilibrium"):
         ac.steady_state(ac.AllenCahn(0.1, potential=ac.Polynomial([0, 1])), ac.Grid(16), np.zeros(16))

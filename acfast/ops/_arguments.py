@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from acfast import _checks, backend
+from acfast._tracing import is_intercepted
 from acfast.grid import Grid, require_grid
-from acfast.ops._operator import Operator, is_intercepted, is_readable
+from acfast.ops._operator import Operator, is_readable
 from acfast.ops._out import evaluate_into, require_fit
 
 Array = TypeVar("Array", Tensor, np.ndarray)

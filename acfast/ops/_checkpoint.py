@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acfast.ops._operator import is_intercepted
+from acfast._tracing import is_intercepted
 from acfast.potentials import BulkEnergy, Polynomial
 
 

@@ -1,4 +1,4 @@
-"""Makes a kernel and its derivative rules into a torch operator. All use of torch's internals is here.
+"""Makes a kernel and its derivative rules into a torch operator. It needs torch's internals.
 
 `torch.library.register_autograd` would be the public way, but under it `torch.func.jvp` silently returns
 zeros. So each operator gets the kind of autograd kernel that torch's own have: one that records a single
@@ -11,18 +11,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import (
-    _are_functorch_transforms_active,
-    _dispatch_keys,
-    _get_tracing_state,
-    _len_torch_dispatch_stack,
-)
+from torch._C import _dispatch_keys
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
-from torch.compiler import is_dynamo_compiling
 
 from acfast import backend
+from acfast._tracing import is_intercepted
 from acfast.grid import decode
 
 _C: Any = torch._C
@@ -41,17 +36,6 @@ def _ordinary_keys(inference: bool) -> int:
 
 # Any other keys mean a view that is lazily negated, a wrapper, a subclass, another device or layout.
 _ORDINARY = {_ordinary_keys(False), _ordinary_keys(True)}
-
-
-def is_intercepted() -> Any:
-    """Whether a tracer, a transform or forward mode needs to see each operation."""
-    return (
-        is_dynamo_compiling()
-        or forward_ad._current_level >= 0
-        or _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
-        or _get_tracing_state()
-    )
 
 
 def is_tracked(*values: Any) -> bool:

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
+from acfast._tracing import is_intercepted
 from acfast.grid import Axis, Code, Grid, decode, require_grid
 from acfast.ops import _plain
 from acfast.ops._arguments import Array, as_field, evaluate
-from acfast.ops._operator import Operator, is_intercepted
+from acfast.ops._operator import Operator
 
 
 def transform(u: Array, grid: Grid, *, inverse: bool = False, out: Array | None = None) -> Array:

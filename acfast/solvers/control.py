@@ -1,8 +1,10 @@
 """Chooses the steps: fixed ones, or ones that adapt their length, and their scheme, to the field."""
 
 import abc
+import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -16,13 +18,14 @@ from acfast.solvers.implicit import ImplicitStepper, iteration_cost, working_mem
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
 from acfast.solvers.stability import stable_step
-from acfast.solvers.stepper import Step, Stepper
+from acfast.solvers.stepper import Step, Stepper, largest, round_off_floor
 
 SLACK = 1e-9
 """Times that agree this closely differ only by round-off."""
 
 _REVIEW = 16  # explicit steps between two looks at the field
-_CHECK = 4096  # steps between two checks that a run will end
+_CHECK = 2048  # steps between two checks that a run will end
+_STRICTEST = 0.03  # the least share of rtol that a step is held to
 _SAMPLES = np.linspace(0, 1, 17)
 
 UNCONFINED = "the potential does not rise on both sides, and so does not confine it"
@@ -56,8 +59,22 @@ def stepper_for(flow: Flow, tableau: Tableau, u: Tensor, t: float, estimates: bo
 
 def even_steps(span: float, longest: float) -> tuple[int, float]:
     """The count and the length of the fewest equal steps that cover `span`."""
+    if span > 2**60 * longest:
+        return 2**60, longest
     count = max(1, math.ceil(span / longest * (1 - SLACK)))
     return count, longest if abs(count * longest - span) <= 1e-13 * span else span / count
+
+
+class Unseen(NamedTuple):
+    """What a step's error does not show, and so has to limit its length instead.
+
+    Attributes:
+        longest: The longest step, so that no pulse of a source is stepped over.
+        tangents: Whether derivatives are wanted. They can move while the field rests.
+    """
+
+    longest: float = math.inf
+    tangents: bool = False
 
 
 class Control(abc.ABC):
@@ -99,52 +116,81 @@ class Adaptive(Control):
     first finds no step, it takes the second, and stays with that for as long as it covers more time at one cost.
     """
 
-    def __init__(self, flow: Flow, u: Tensor, t: float, tableaus: tuple[Tableau, ...], rtol: float) -> None:
+    def __init__(
+        self, flow: Flow, u: Tensor, t: float, tableaus: tuple[Tableau, ...], rtol: float, unseen: Unseen
+    ) -> None:
         super().__init__(flow, u, t, tableaus[0], estimates=True)
-        self._tableaus, self._rtol, self._attempts, self._mark = tableaus, rtol, 0, (t, 0.0)
+        self._tableaus, self._rtol, self._unseen, self._start = tableaus, rtol, unseen, t
+        self._attempts, self._mark = 0, (t, 0.0)
         self._concavity, self._earlier = flow.potential.concavity(), (t, u)
+        self._first = u
+        self._weights: Tensor | None = None
         self._curvature = self._stable = self._pace = math.nan
         self._implicit_cost, self._explicit_cost, self._explicit_h = 60 * iteration_cost(u), 1.0, math.inf
         self._patience = self._next_switch = _REVIEW  # in attempts
         pace = flow.fastest_decay(self._review(u))
-        self._brief = 1e-6 / (
-            flow.fastest_decay(self._concavity) or pace or 1.0
-        )  # beside the phases' separation
+        self._moment = 1 / (flow.fastest_decay(self._concavity) or pace or 1.0)  # in which phases separate
         self._h = rtol ** (1 / tableaus[0].estimate_order) / pace if 0 < pace < math.inf else math.inf
-        self._h = self._h if self._is_explicit else max(self._h, self._brief)
+        self._h = self._h if self._is_explicit else max(self._h, 1e-6 * self._moment)
 
     @property
     def _is_explicit(self) -> bool:
         return not isinstance(self.stepper, ImplicitStepper)
 
     def steps(self, start: float, end: float) -> Iterator[Step]:
-        t, undefined = start, 0
+        t, undefined, rejected = start, 0, 0
         while t < end:
             stepper, explicit = self.stepper, self._is_explicit
-            longest = min(self._h, self._stable) if explicit else self._h
-            vanishing = not longest > max(4 * math.ulp(t), 1e-200 * (end - t))
+            longest = min(self._h, self._stable if explicit else math.inf, self._longest(t))
+            vanishing = not longest > max(4 * math.ulp(t), 1e-250)
             if explicit and len(self._tableaus) > 1 and (vanishing or undefined == 4):
                 self._explicit_h, undefined = math.inf, 0
-                self._switch(t, max(self._h, self._brief), hold=True)
+                self._switch(t, max(self._h, 1e-6 * self._moment), hold=True)
                 continue
             if vanishing:
                 raise self._stall(t)
             count, h = even_steps(end - t, longest)
-            stepper.attempt(step := Step(stepper.tableau, t, h, self._curvature, self._tolerance(h)))
-            error = stepper.worst() / step.rtol
+            scale = 0.0 if explicit else self._scale
+            stepper.attempt(step := Step(stepper.tableau, t, h, self._curvature, self._tolerance(h), scale))
+            error = stepper.worst(self._weights if explicit else None) / step.rtol
             if error <= 1:
                 stepper.accept()
                 yield step
                 t = end if count == 1 else t + h
             self._resize(h, error, stepper.tableau.estimate_order)
-            undefined = 0 if error < math.inf else undefined + 1
+            undefined, rejected = (
+                (0 if error < math.inf else undefined + 1),
+                (0 if error <= 1 else rejected + 1),
+            )
             self._attempts += 1
-            if not explicit or self._attempts % _REVIEW == 0:
+            if not explicit or self._attempts % _REVIEW == 0 or rejected == 3:
                 self._review(u := stepper.field())
+                if self._attempts > 4 * _REVIEW or rejected:
+                    self._discount_faded(u)
                 if len(self._tableaus) > 1:
-                    self._compare(u, t, h, end - start)
+                    self._compare(u, t, h, min(end - start, self._longest(t)))
             if self._attempts % _CHECK == 0:
                 self._require_progress(t, end)
+
+    @functools.cached_property
+    def _scale(self) -> Tensor:
+        """The size at which each member's round-off arises: the middle of the wells, or a share of its first."""
+        wells = self.flow.potential.minima() or [0.0]
+        first = largest(self._first.abs()).to(self.flow.precise().zero)
+        return (first / 128).clamp(min=abs(wells[0] + wells[-1]) / 2)
+
+    def _discount_faded(self, u: Tensor) -> None:
+        """A member that has decayed towards zero is measured against round-off, once that is larger."""
+        least = 4 * round_off_floor(u.dtype, _STRICTEST * self._rtol) * self._scale
+        weights = (largest(u.abs()) / least).nan_to_num(1.0).clamp(1e-30, 1).flatten()
+        self._weights = weights if bool((weights < 1).any()) else None
+
+    def _longest(self, t: float) -> float:
+        """Tangents decay at any rate, so they take a share of the time so far. Where all of them grow, they do not."""
+        if not self._unseen.tangents:
+            return self._unseen.longest
+        share = min(2 * self._rtol ** (1 / self.stepper.tableau.order), 1)
+        return min(self._unseen.longest, share * max(self._moment, (t - self._start) * self._settles))
 
     def _require_progress(self, t: float, end: float) -> None:
         """Give up on a run that is a billion steps from its next frame, and not gathering speed."""
@@ -157,7 +203,7 @@ class Adaptive(Control):
         the errors of its many steps to add up."""
         tableau = self.stepper.tableau
         crude = tableau.estimate_order <= tableau.order
-        return self._rtol if crude else self._rtol * min(max(h * self._pace, 0.03), 1)
+        return self._rtol if crude else self._rtol * min(max(h * self._pace, _STRICTEST), 1)
 
     def _resize(self, h: float, error: float, order: int) -> None:
         """Small changes are not worth new weights, and a step cut short to land on a frame is no reason to shrink."""
@@ -172,6 +218,7 @@ class Adaptive(Control):
         with np.errstate(all="ignore"):
             curvatures = self.flow.potential.derivative(low + (high - low) * _SAMPLES, 2)
         most = float(curvatures.max())
+        self._settles = most >= 0
         curvature = max(most, 2 * self._concavity) if most < math.inf else math.inf
         if not 0.95 * self._curvature <= curvature <= self._curvature:
             self._curvature = 1.02 * curvature

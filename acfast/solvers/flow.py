@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from acfast import ops
@@ -90,7 +91,8 @@ class Flow:
 
     @functools.cached_property
     def _coords(self) -> list[Tensor]:
-        return [x.to(self.zero.device) for x in self.grid.coords()]
+        with torch.device("cpu"):
+            return [x.to(self.precise().zero) for x in self.grid.coords()]
 
     def spread(self, parameter: float | Tensor) -> float | Tensor:
         """`parameter`, ready to multiply a field."""
@@ -139,4 +141,6 @@ class Flow:
 
 
 def _most(rates: float | Tensor) -> float:
-    return float(rates.detach().nan_to_num().max()) if isinstance(rates, Tensor) else rates
+    if not isinstance(rates, Tensor):
+        return rates
+    return float(rates.detach().nan_to_num().max()) if rates.numel() else 0.0

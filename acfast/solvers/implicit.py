@@ -42,6 +42,7 @@ class ImplicitStepper(Stepper):
 
     def attempt(self, step: Step) -> None:
         (u, slope, velocity), t, h, self._rtol = self._state, step.t, step.h, step.rtol
+        self._least = step.scale * math.sqrt(self.flow.grid.size)
         # Both the field's own round-off and that of the solves bound what can be asked.
         self._floor = max(
             round_off_floor(self._dtype, step.rtol), 256 * round_off_floor(u.dtype, _SHARE * step.rtol)
@@ -89,7 +90,10 @@ class ImplicitStepper(Stepper):
         width = flow.equation.response((hessian.typical / flow.kappa + flow.zero).minimum(flow.k2.max()))
         softest = 1 / (tau * flow.spread(flow.mobility) * width + 1e-30)
         goal = _SHARE * self._rtol * size * softest / (softest + hessian.typical) ** 0.5
-        noise = hessian.round_off(dot(u, u).sqrt()) / (largest(flow.stiffness) + hessian.typical) ** 0.5
+        noise = (
+            hessian.round_off(dot(u, u).sqrt() + self._least)
+            / (largest(flow.stiffness) + hessian.typical) ** 0.5
+        )
         return goal.maximum(4 * noise)
 
     def _solve(
@@ -98,7 +102,10 @@ class ImplicitStepper(Stepper):
         """The stage, the Hessian near it, each member's own size, and which members did not converge."""
         residuals = []
         while True:
-            hessian, size = balance.hessian(point), size_of(point.u, old, self._floor)
+            hessian, size = (
+                balance.hessian(point),
+                size_of(point.u, old, self._floor) + self._floor * self._least,
+            )
             goal = self._goal(hessian, point.u, size, tau)
             point, residual, aside = balance.improve(point, hessian, 0.3 * goal)
             self.cost += (hessian.iterations + 3) * self._iteration_cost

@@ -53,7 +53,7 @@ class ModalStepper(Stepper):
             self._weights = u.new_empty(7, *self._rates.shape[1:])
 
     def attempt(self, step: Step) -> None:
-        _, t, h, curvature, rtol = step
+        _, t, h, curvature, rtol, _ = step
         if not abs(h - self._h) <= 1e-13 * h:
             self._h, self._weights = (
                 h,

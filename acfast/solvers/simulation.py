@@ -15,7 +15,7 @@ from acfast.ops._arguments import like, result_dtype
 from acfast.ops._operator import is_tracked
 from acfast.potentials import Polynomial
 from acfast.solution import Solution
-from acfast.solvers.control import SLACK, UNCONFINED, Adaptive, Control, Fixed, tableaus_for
+from acfast.solvers.control import SLACK, UNCONFINED, Adaptive, Control, Fixed, Unseen, tableaus_for
 from acfast.solvers.failure import SolverError, breakdown
 from acfast.solvers.marching import ControlledMarch, EulerMarch, March, Progress
 from acfast.solvers.problem import pose, require_room
@@ -193,11 +193,15 @@ class _Run:
         )
         with torch.no_grad():
             start = flow.detached(), u.detach(), self.times[0]
-            control: Control = (
-                Fixed(*start, tableaus[0], self.dt, curvature)
-                if self.dt
-                else Adaptive(*start, tableaus, rtol)
-            )
+            if self.dt:
+                control: Control = Fixed(*start, tableaus[0], self.dt, curvature)
+            else:
+                longest = (self.times[-1] - self.times[0]) / 128 if flow.has_source else math.inf
+                control = Adaptive(*start, tableaus, rtol, Unseen(longest, self.tracked))
+                if flow.has_source and (flow.drive(start[2]) - flow.drive(start[2])).nan_to_num().any():
+                    raise ValueError(
+                        "source gave two values for one time; steps cannot adapt to noise, so give a dt"
+                    )
         self._march = ControlledMarch(control, flow, u if self.tracked else None, closed, progress)
 
     def finish(self) -> int:
@@ -221,6 +225,14 @@ class _Run:
         return values.view((*self._flow.batch, *values.shape[1:]))
 
     def overflow(self, member: int, t: float) -> SolverError:
+        if t == self.times[0]:
+            return breakdown(
+                self._flow.batch,
+                member,
+                "had no finite energy",
+                t,
+                f"u0 is too large for {self.dtype}, or F is not defined there",
+            )
         driven = (
             self._flow.has_source
             or not self._flow.is_local

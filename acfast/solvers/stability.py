@@ -31,7 +31,7 @@ def require_stable(flow: Flow, tableau: Tableau, values: Interval, dt: float) ->
     rounded = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN).create_decimal(largest)
     raise ValueError(
         f"dt = {dt:g} is unstable for a field with values from {values[0]:g} to {values[1]:g}; "
-        f"the largest stable step is {float(rounded):g}"
+        f"the largest stable step is {float(rounded):g} (without dt, steps adapt)"
     )
 
 

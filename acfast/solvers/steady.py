@@ -11,7 +11,7 @@ from torch import Tensor
 from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.ops._arguments import deliver
-from acfast.solvers.control import Adaptive, tableaus_for
+from acfast.solvers.control import Adaptive, Unseen, tableaus_for
 from acfast.solvers.failure import breakdown
 from acfast.solvers.flow import Flow
 from acfast.solvers.hessian import Hessian
@@ -64,10 +64,10 @@ def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -
     if flow.has_source and not torch.equal(flow.drive(0.0), flow.drive(math.e)):
         raise ValueError("steady_state takes a source that is finite and does not depend on time")
     polisher = _Polisher(Balance(flow, torch.zeros_like(mean(u)), u, drive, flow.potential.concavity()))
-    control = Adaptive(flow, u, 0.0, tableaus_for("auto", flow, 1e-3), 1e-3)
-    point = point_at(flow, u)
+    control = Adaptive(flow, u, 0.0, tableaus_for("auto", flow, 1e-3), 1e-3, Unseen())
+    point = polisher.point_near(u)
     residual, hessian = polisher.measure(point)
-    result, done, before = u, residual <= _CONVERGED, torch.zeros_like(residual)
+    result, done, before = point.u, residual <= _CONVERGED, torch.zeros_like(residual)
     pace = flow.fastest_decay(float((hessian.typical + flow.zero).max()))
     start, end = 0.0, 8 / pace if pace > 0 else 1.0
     for _ in range(_DOUBLINGS):
@@ -76,7 +76,7 @@ def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -
         for step in control.steps(start, end):
             if progress:
                 progress(step.t + step.h)
-        point = point_at(flow, control.stepper.field())
+        point = polisher.point_near(control.stepper.field())
         if bool((runaway := largest(point.u.abs()) > 1e6 * (1 + largest(u.abs()))).any()):
             raise breakdown(flow.batch, int(runaway.int().argmax()), "grew a millionfold", end, _NONE)
         residual, hessian = polisher.measure(point)
@@ -101,6 +101,13 @@ class _Polisher:
 
     def __init__(self, balance: Balance) -> None:
         self._balance, self._first_size = balance, largest(balance.anchor.abs())
+
+    def point_near(self, u: Tensor) -> Point:
+        """Where `u` has rounded to the end of the potential's range, the equation supplies its slope."""
+        point = point_at(self._balance.flow, u)
+        return self._balance.improve(point, self._balance.hessian(point), torch.full_like(mean(u), math.inf))[
+            0
+        ]
 
     def size(self, point: Point) -> Tensor:
         return largest(point.u.abs()).maximum(self._first_size) + torch.finfo(point.u.dtype).tiny ** 0.5

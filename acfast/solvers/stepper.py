@@ -12,13 +12,17 @@ from acfast.solvers.schemes import Tableau
 
 
 class Step(NamedTuple):
-    """From `t` to `t + h`, in a field whose `F''` stays below `curvature`, and with an error of about `rtol`."""
+    """From `t` to `t + h`, in a field whose `F''` stays below `curvature`, and with an error of about `rtol`.
+
+    Round-off is that of values of the size `scale`, at least, which may differ between the members.
+    """
 
     tableau: Tableau
     t: float
     h: float
     curvature: float = 0.0
     rtol: float = 1e-10
+    scale: Tensor | float = 0.0
 
 
 class Stepper(abc.ABC):
@@ -46,8 +50,9 @@ class Stepper(abc.ABC):
     def field(self) -> Tensor:
         """The state, in memory that later steps leave alone."""
 
-    def worst(self) -> float:
-        return (self.errors if self.errors.numel() == 1 else self.errors.max()).item()
+    def worst(self, weights: Tensor | None = None) -> float:
+        errors = self.errors if weights is None else self.errors * weights
+        return (errors if errors.numel() == 1 else errors.max()).item()
 
 
 def new_errors(u: Tensor) -> Tensor:
