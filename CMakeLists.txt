@@ -42,8 +42,11 @@ file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
 function(add_cpu_kernels name register_bytes)
   add_kernels(${name} ${cpu_sources})
   target_compile_definitions(${name} PRIVATE ACFAST_REGISTER_BYTES=${register_bytes})
-  # Ordering instructions before registers are assigned keeps the recurrences from spilling.
-  target_compile_options(${name} PRIVATE ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns -fsched-pressure>)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)
+    # Ordering instructions before registers are assigned keeps the recurrences from spilling.
+    target_compile_options(${name} PRIVATE -fschedule-insns -fsched-pressure)
+  endif()
   target_link_libraries(${name} PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)
 endfunction()
 

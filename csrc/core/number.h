@@ -8,6 +8,9 @@
 #if defined(__CUDACC__)
 #define ACFAST_LAMBDA
 #define ACFAST_INLINE __host__ __device__ __forceinline__
+#elif defined(__SANITIZE_ADDRESS__)  // with a check on each access, forced inlining is very slow to compile
+#define ACFAST_LAMBDA
+#define ACFAST_INLINE inline
 #else
 #define ACFAST_LAMBDA __attribute__((always_inline))
 #define ACFAST_INLINE inline ACFAST_LAMBDA
@@ -16,7 +19,7 @@
 
 #if defined(__CUDA_ARCH__)
 #define ACFAST_UNROLL _Pragma("unroll")
-#elif defined(__CUDACC__)
+#elif defined(__CUDACC__) || defined(__SANITIZE_ADDRESS__)
 #define ACFAST_UNROLL
 #else
 #define ACFAST_UNROLL _Pragma("GCC unroll 16")
