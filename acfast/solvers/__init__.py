@@ -1,9 +1,10 @@
 """Time integration and equilibria."""
 
 from acfast.solvers.failure import SolverError
+from acfast.solvers.frames import frame_times
 from acfast.solvers.problem import resolving_shape
 from acfast.solvers.schemes import SCHEMES
-from acfast.solvers.simulation import DEFAULT_RTOL, frame_times, simulate, trajectory
+from acfast.solvers.simulation import DEFAULT_RTOL, simulate, trajectory
 from acfast.solvers.steady import steady_state
 
 __all__ = [

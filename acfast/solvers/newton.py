@@ -20,6 +20,14 @@ class Point(NamedTuple):
     curvature: Tensor
 
 
+class Improvement(NamedTuple):
+    """The new point, the size of the old residual, and how far the potential moved that point aside."""
+
+    point: Point
+    residual: Tensor
+    aside: Tensor
+
+
 def point_at(flow: Flow, u: Tensor) -> Point:
     u = flow.potential.inside(u)
     return Point(u, flow.potential.derivative(u), flow.potential.derivative(u, 2))
@@ -53,11 +61,8 @@ class Balance:
 
     def improve(
         self, point: Point, hessian: Hessian, goal: Tensor, reach: Tensor | None = None
-    ) -> tuple[Point, Tensor, Tensor]:
-        """One step, which aims at a residual of `goal` and changes no value by more than `reach`.
-
-        Returns the new point, the size of the old residual, and how far the potential moved that point aside.
-        """
+    ) -> Improvement:
+        """One step, which aims at a residual of `goal` and changes no value by more than `reach`."""
         residual = self.residual(point.u, point.slope)
         change, size = hessian.solve(-residual, goal, 1e-3)
         change = change if reach is None else change * (reach / largest(change.abs())).clamp(max=1)
@@ -67,4 +72,4 @@ class Balance:
             return point.slope + point.curvature * change - hessian.balanced(residual + hessian(change))
 
         new = self.near(wanted, slope)
-        return new, size, new.u - wanted
+        return Improvement(new, size, new.u - wanted)

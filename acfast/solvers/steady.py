@@ -8,24 +8,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from acfast import _checks
 from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.ops._arguments import deliver
-from acfast.solvers.control import Adaptive, Unseen, tableaus_for
+from acfast.solvers.adaptive import Adaptive, Unseen
+from acfast.solvers.control import tableaus_for
 from acfast.solvers.failure import breakdown
 from acfast.solvers.flow import Flow
 from acfast.solvers.hessian import Hessian
+from acfast.solvers.implicit import working_memory
 from acfast.solvers.newton import Balance, Point, point_at
-from acfast.solvers.problem import pose, require_room
+from acfast.solvers.problem import pose
 from acfast.solvers.stepper import largest, mean
 
 _NONE = "it has no equilibrium to come to"
 _DOUBLINGS = 48  # of the time for which the flow is followed
 _NEWTON_STEPS = 200
-_CONVERGED, _STAGNANT = (
-    4,
-    256,
-)  # residuals in units of round-off: to stop at, and to accept when no step helps
+_CONVERGED = 4  # the residual to stop at, in units of round-off
+_STAGNANT = 256  # and the one to accept when no step helps
 
 
 @torch.no_grad()
@@ -54,7 +55,7 @@ def steady_state(
     """
     flow, first, _ = pose(equation, grid, u0, device)
     flow = flow.detached().precise()
-    require_room("the solver", first, 120 * 4 / first.element_size(), "use a smaller grid or batch")
+    _checks.fits_in_memory("the solver", working_memory(first), "use a smaller grid or batch", first.device)
     u = _settle(flow, first.detach().to(flow.zero.dtype), progress) if first.numel() else first
     return deliver(flow.potential.inside(u.to(first.dtype)).view(*flow.batch, *grid.shape), u0, None)
 
@@ -105,9 +106,8 @@ class _Polisher:
     def point_near(self, u: Tensor) -> Point:
         """Where `u` has rounded to the end of the potential's range, the equation supplies its slope."""
         point = point_at(self._balance.flow, u)
-        return self._balance.improve(point, self._balance.hessian(point), torch.full_like(mean(u), math.inf))[
-            0
-        ]
+        hessian, no_solve = self._balance.hessian(point), torch.full_like(mean(u), math.inf)
+        return self._balance.improve(point, hessian, no_solve).point
 
     def size(self, point: Point) -> Tensor:
         return largest(point.u.abs()).maximum(self._first_size) + torch.finfo(point.u.dtype).tiny ** 0.5
@@ -130,22 +130,18 @@ class _Polisher:
         for _ in range(_NEWTON_STEPS):
             if not bool((active := active & (least > _CONVERGED) & (idle < 4)).any()):
                 break
-            noise, size = self.noise(point, hessian), self.size(point)
-            damping = hessian.typical * (residual * noise / (hessian.typical * size)) ** (1 / 3)
-            balance = replace(
-                self._balance, inertia=damping.where(~full, 0.0), anchor=self._at_mean(point, hessian)
-            )
-            floor = (
-                noise * (point.u[0].numel() / (largest(balance.flow.stiffness) + hessian.typical)) ** 0.5 / 8
-            )
-            point = balance.improve(point, balance.hessian(point), floor.where(active, math.inf), 0.2 * size)[
-                0
-            ]
+            point = self._step(point, hessian, residual.where(~full, 0.0), active)
             before, (residual, hessian) = residual, self.measure(point)
             idle = (idle + full).where(~(residual < 0.8 * least), 0.0)
             best, least = point.u.where(residual < least, best), residual.fmin(least)
             full = ~full & ~(residual < before / 2)
         return best, wanted & (least <= _STAGNANT)
 
-    def _at_mean(self, point: Point, hessian: Hessian) -> Tensor:
-        return hessian.with_mean(point.u, mean(self._balance.anchor))
+    def _step(self, point: Point, hessian: Hessian, residual: Tensor, active: Tensor) -> Point:
+        """Damped by the cube root of `residual`: enough that the blur stays below the force which that is."""
+        noise, size, typical = self.noise(point, hessian), self.size(point), hessian.typical
+        damping = typical * (residual * noise / (typical * size)) ** (1 / 3)
+        anchor = hessian.with_mean(point.u, mean(self._balance.anchor))
+        balance = replace(self._balance, inertia=damping, anchor=anchor)
+        goal = noise / 8 * (point.u[0].numel() / (largest(balance.flow.stiffness) + typical)) ** 0.5
+        return balance.improve(point, balance.hessian(point), goal.where(active, math.inf), 0.2 * size).point
