@@ -40,6 +40,7 @@ class Adaptive(Control):
 
     Given an explicit and an implicit table, it starts with the first. Once the field moves slowly enough, or the
     first finds no step, it takes the second, and stays with that for as long as it covers more time at one cost.
+    Given two explicit tables, it drops the first for the second when the phases have separated.
     """
 
     def __init__(
@@ -91,7 +92,9 @@ class Adaptive(Control):
                 self._review(u := stepper.field())
                 if self._attempts > 4 * _REVIEW or rejected:
                     self._discount_faded(u)
-                if len(self._tableaus) > 1:
+                if len(self._tableaus) == 3 and self._settles and t - self._start > 6 * self._moment:
+                    self._drop_first(u, t)
+                elif len(self._tableaus) > 1:
                     self._compare(u, t, h, min(end - start, self._longest(t)))
             if self._attempts % _CHECK == 0:
                 self._require_progress(t, end)
@@ -165,14 +168,24 @@ class Adaptive(Control):
             if min(self._h, span) < paying / 2:
                 self._switch(t, self._h, hold=True)
         elif span > paying and t > then and _checks.has_room(working_memory(u), u.device):
-            # So long a step must move no interface by more than its width.
+            # So long a step must move no interface by more than its width. Round-off can look like motion, though.
             fall, rise = (u - before).aminmax()
-            if max(-fall.item(), rise.item()) * paying <= 0.2 * self._spread * (t - then):
+            slow = max(-fall.item(), rise.item()) * paying <= 0.2 * self._spread * (t - then)
+            if slow or self._attempts > 64 * self._next_switch:
                 self._switch(t, max(paying, h), hold=False)
+
+    def _drop_first(self, u: Tensor, t: float) -> None:
+        self._tableaus, self._curvature = self._tableaus[1:], math.nan
+        self._review(u)
+        if self._is_explicit:
+            self.stepper, self._h = (
+                stepper_for(self.flow, self._tableaus[0], u, t, estimates=True),
+                self._h / 4,
+            )
 
     def _switch(self, t: float, h: float, hold: bool) -> None:
         """Go on with the other table. Each change that has to `hold` for a while holds twice as long as the last."""
-        other = self._tableaus[1 if self._is_explicit else 0]
+        other = self._tableaus[-1 if self._is_explicit else 0]
         self.stepper = stepper_for(self.flow, other, self.stepper.field(), t, estimates=True)
         self._h, self._patience = h, self._patience * (1 + hold)
         self._next_switch = self._attempts + self._patience * hold

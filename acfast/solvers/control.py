@@ -23,14 +23,18 @@ UNCONFINED = "the potential does not rise on both sides, and so does not confine
 
 
 def tableaus_for(scheme: str, flow: Flow, rtol: float | None) -> tuple[Tableau, ...]:
-    """The table that `scheme` stands for; or for `"auto"` with an `rtol`, an explicit and an implicit one."""
+    """The table that `scheme` stands for; or for `"auto"` with an `rtol`, those that `Adaptive` moves through."""
     if _checks.one_of("scheme", scheme, schemes.SCHEMES) == "auto":
         if rtol is None:
             return (schemes.ETDRK4 if flow.is_diagonal else schemes.SDIRK3,)
-        # Stencils beat transforms several times over, until the grid is very fine or the tolerance very tight.
+        if not flow.is_diagonal:
+            return schemes.RKC2, schemes.SDIRK3
+        # Stencils beat transforms several times over, unless the grid is very fine. But their order is low, and
+        # that tells at a tight tolerance; at a middling one, only while the phases separate.
         mild = flow.fastest_rate(0.0) <= 400 * flow.fastest_decay(flow.potential.concavity())
-        by_stencils = (flow.has_stencil_kernels and mild and rtol >= 2e-5) or not flow.is_diagonal
-        return schemes.RKC2 if by_stencils else schemes.ETDRK4, schemes.SDIRK3
+        if not (flow.has_stencil_kernels and mild and rtol >= 2e-5):
+            return schemes.ETDRK4, schemes.SDIRK3
+        return (schemes.ETDRK4, schemes.RKC2, schemes.SDIRK3)[rtol > 3e-4 :]
     tableau = schemes.TABLEAUS[scheme]
     if tableau is schemes.STABILISED and rtol is not None:
         raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from acfast.solvers.schemes import ExponentialTableau, ImexTableau, Row
 
-STATE, SLOPE, NEW_STATE, NEW_SLOPE = range(4)
-"""The vectors in which a step starts and ends. The two pairs change places after each."""
+STATE, SLOPE, NEW_SLOPE = 0, 1, 3
+"""A step starts in the vectors 0 and 1, and ends in 2 and 3. The two pairs change places after each."""
 
 _FIRST_WEIGHT = {0.5: 0, 1: 3}  # of each node, as `Exponentials` in that file orders them
 
