@@ -110,7 +110,9 @@ def test_tridiagonal(cyclic, interface, row):
     row(lambda u, _: ops.tridiagonal_solve(u, u + 1, u, u, cyclic), interface)
 
 
-@pytest.mark.parametrize("name", ["noise", "smooth", "sinusoid", "droplets", "interface", "phases", "blurred"])
+@pytest.mark.parametrize(
+    "name", ["noise", "smooth", "sinusoid", "droplets", "interface", "phases", "blurred"]
+)
 def test_initial(name, row):
     options = {} if name in ("noise", "smooth", "sinusoid") else {"eps": EPS}
     row(lambda u, grid: getattr(ac.initial, name)(grid, len(u), 0, **options))

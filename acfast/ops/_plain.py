@@ -9,6 +9,7 @@ from torch import Tensor
 from acfast import potentials
 from acfast.grid import Axis, Code, cell_volume, decode, homogeneous
 from acfast.ops._operator import per_member
+from acfast.ops._tables import remembered
 
 
 def scaled(parameter: float | Tensor, field: Tensor) -> Tensor:
@@ -88,28 +89,43 @@ def energy(u: Tensor, kappa: Tensor, grid: Code, potential: Code) -> Tensor:
 def transform(u: Tensor, grid: Code, inverse: bool) -> Tensor:
     """As `Axis::mode_angle` in csrc/core/grid.h has it. The inverse is the transpose."""
     for dim, axis in _axes(grid):
-        u, n = u.movedim(dim, -1), axis.size
-        if axis.boundary == "periodic":
-            modes = torch.fft.rfft(u, norm="ortho")
-            upper = (modes.real - modes.imag)[..., 1 : (n + 1) // 2].flip(-1)
-            u = torch.cat([modes.real + modes.imag, upper], -1).movedim(-1, dim)
-            continue
-        i = torch.arange(n, device=u.device)
-        turn = torch.polar(
-            u.new_full((n,), math.sqrt(2)), -math.pi / (2 * n) * i.to(u.dtype).where(i > 0, n / 2)
-        )
-        signs = 1 - 2 * (i % 2) if axis.boundary == "dirichlet" else 1
-        if inverse:
-            u = (
-                torch.fft.fft(u * turn, norm="ortho").real[..., (i // 2).where(i % 2 == 0, n - 1 - i // 2)]
-                * signs
-            )
-        else:
-            u = (
-                torch.fft.fft((u * signs)[..., (2 * i).where(2 * i < n, 2 * (n - i) - 1)], norm="ortho")
-                * turn
-            ).real
-        u = u.movedim(-1, dim)
+        along = _hartley if axis.boundary == "periodic" else _from_cosines if inverse else _to_cosines
+        u = along(u.movedim(dim, -1), axis).movedim(-1, dim)
+    return u
+
+
+def _mirrored(lower: Tensor, upper: Tensor, n: int) -> Tensor:
+    """Modes k from `lower[k]` and modes n - k from `upper[k]`."""
+    return torch.cat([lower, upper[..., 1 : (n + 1) // 2].flip(-1)], -1)
+
+
+def _hartley(u: Tensor, axis: Axis) -> Tensor:
+    modes = torch.fft.rfft(u, norm="ortho")
+    return _mirrored(modes.real + modes.imag, modes.real - modes.imag, axis.size)
+
+
+@remembered
+def _turns(axis: Axis, dtype: torch.dtype, device: torch.device) -> Tensor:
+    k = torch.arange(axis.size // 2 + 1, dtype=dtype, device=device)
+    angles = -math.pi / (2 * axis.size) * k.where(k > 0, axis.size / 2)
+    return math.sqrt(2) * torch.complex(angles.cos(), angles.sin())
+
+
+def _to_cosines(u: Tensor, axis: Axis) -> Tensor:
+    """An FFT of the even points and then the odd ones backwards. Negating those gives the sines."""
+    odd = u[..., 1::2].flip(-1)
+    folded = torch.cat([u[..., ::2], -odd if axis.boundary == "dirichlet" else odd], -1)
+    modes = torch.fft.rfft(folded, norm="ortho") * _turns(axis, u.dtype, u.device)
+    return _mirrored(modes.real, -modes.imag, axis.size)
+
+
+def _from_cosines(modes: Tensor, axis: Axis) -> Tensor:
+    n, evens = axis.size, (axis.size + 1) // 2
+    upper = torch.cat([modes[..., :1], modes[..., evens:].flip(-1)], -1)
+    turned = torch.complex(modes[..., : n // 2 + 1], -upper) * _turns(axis, modes.dtype, modes.device).conj()
+    folded, u = torch.fft.irfft(turned, n, norm="ortho") / 2, torch.empty_like(modes)
+    odd = folded[..., evens:].flip(-1)
+    u[..., ::2], u[..., 1::2] = folded[..., :evens], -odd if axis.boundary == "dirichlet" else odd
     return u
 
 

@@ -4,79 +4,117 @@ A sine series is zero on the walls. So along an axis with other wall values, it 
 its *lift*, the straight line between those values.
 """
 
+import functools
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from acfast.grid import Axis, Grid, decode, encode
 from acfast.ops._operator import per_member
 from acfast.ops._plain import dot, scaled
+from acfast.ops._tables import remembered
 from acfast.ops.modes import TRANSFORM, along, eigenvalues, eigenvalues_along, wavenumbers
 
 
-def _lift(axes: list[Axis], a: int, like: Tensor) -> Tensor:
-    size, _, _, low, high = axes[a]
-    share = (torch.arange(size, dtype=like.dtype, device=like.device) + 0.5) / size
-    return along(low + (high - low) * share, a, len(axes))
+def _is_lifted(axis: Axis) -> bool:
+    return bool(axis.low or axis.high)
+
+
+def _lift(axis: Axis, dtype: torch.dtype, device: torch.device) -> Tensor:
+    share = (torch.arange(axis.size, dtype=dtype, device=device) + 0.5) / axis.size
+    return axis.low + (axis.high - axis.low) * share
 
 
 def _slope(axis: Axis) -> float:
     return (axis.high - axis.low) / (axis.size * axis.spacing)
 
 
-def _parts(u: Tensor, grid: Grid) -> list[tuple[Tensor, Tensor]]:
-    """Pairs of eigenvalues and modes, whose products add up to the modes of `-Δu`."""
-    axes = decode(grid.code)
-    if not any(axis.low or axis.high for axis in axes):
-        return [(eigenvalues(grid, u.dtype, u.device), TRANSFORM(u, grid.code, False))]
-    return [
-        (eigenvalues_along(grid, a, u.dtype, u.device), TRANSFORM(u - _lift(axes, a, u), grid.code, False))
-        for a in range(grid.ndim)
+@remembered
+def _lift_modes(grid: Grid, a: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A lift is a product of one line for each axis, and so its modes are the product of theirs."""
+    factors = []
+    for b, axis in enumerate(decode(grid.code)):
+        line = _lift(axis if b == a else axis._replace(low=1.0, high=1.0), dtype, device)
+        factors.append(along(TRANSFORM(line, encode([axis]), False), b, grid.ndim))
+    return functools.reduce(torch.mul, factors)
+
+
+@remembered
+def _wall_modes(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tensor | None:
+    terms = [
+        eigenvalues_along(axis, grid.spectral, grid.ndim - a, dtype, device)
+        * _lift_modes(grid, a, dtype, device)
+        for a, axis in enumerate(decode(grid.code))
+        if _is_lifted(axis)
     ]
-
-
-def laplacian_modes(u: Tensor, grid: Grid) -> Tensor:
-    """The modes of `Δu`. This also holds for second differences."""
-    terms = [-k2 * modes for k2, modes in _parts(u, grid)]
-    return sum(terms[1:], terms[0])
+    return sum(terms[1:], terms[0]) if terms else None
 
 
 def wall_modes(grid: Grid, like: Tensor) -> Tensor | None:
-    """The modes of what the wall values add to `Δu`, if any is not zero."""
-    if not any(axis.low or axis.high for axis in decode(grid.code)):
-        return None
-    return laplacian_modes(like.new_zeros(grid.shape), grid)
+    """The modes of what the wall values add to `Δu`, if any is not zero. This also holds for second differences."""
+    return _wall_modes(grid, like.dtype, like.device) if grid.has_fixed_walls else None
+
+
+@remembered
+def _symbol(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The factor by which `Δ` multiplies each mode."""
+    return eigenvalues(grid, dtype, device).neg_()
 
 
 def laplacian(u: Tensor, grid: Grid) -> Tensor:
-    return TRANSFORM(laplacian_modes(u, grid), grid.code, True)
+    modes, symbol = TRANSFORM(u, grid.code, False), _symbol(grid, u.dtype, u.device)
+    walls = wall_modes(grid, u)
+    return TRANSFORM(modes * symbol if walls is None else walls.addcmul(modes, symbol), grid.code, True)
 
 
 def gradient_energy(u: Tensor, kappa: float | Tensor, grid: Grid) -> Tensor:
     """`∫ κ/2 |∇u|²`"""
-    of_lifts = grid.size * sum(_slope(axis) ** 2 for axis in decode(grid.code))
-    terms = [dot(k2 * modes, modes, grid.code) for k2, modes in _parts(u, grid)]
-    return scaled(kappa * (grid.cell_volume / 2), sum(terms[1:], terms[0]) + of_lifts)
+    modes, axes = TRANSFORM(u, grid.code, False), decode(grid.code)
+    if not any(map(_is_lifted, axes)):
+        return scaled(
+            kappa * (-grid.cell_volume / 2), dot(_symbol(grid, u.dtype, u.device) * modes, modes, grid.code)
+        )
+    terms = []
+    for a, axis in enumerate(axes):
+        series = modes - _lift_modes(grid, a, u.dtype, u.device) if _is_lifted(axis) else modes
+        k2 = eigenvalues_along(axis, True, grid.ndim - a, u.dtype, u.device)
+        terms.append(dot(k2 * series, series, grid.code) + grid.size * _slope(axis) ** 2)
+    return scaled(kappa * (grid.cell_volume / 2), sum(terms[1:], terms[0]))
+
+
+@remembered
+def _derivative_factors(axis: Axis, dtype: torch.dtype, device: torch.device) -> Tensor:
+    k = wavenumbers(axis)
+    flat_at_each_point = axis.size // 2 if axis.boundary == "periodic" and axis.size % 2 == 0 else 0
+    k[flat_at_each_point] = 0
+    return (k if axis.boundary == "dirichlet" else -k).to(device, dtype)
+
+
+def _derivative(lines: Tensor, axis: Axis) -> Tensor:
+    """The derivative of mode k is a multiple of mode n - k; between walls, of the other kind."""
+    if _is_lifted(axis):
+        series = lines - _lift(axis, lines.dtype, lines.device)
+        return _derivative(series, axis._replace(low=0.0, high=0.0)) + _slope(axis)
+    modes = TRANSFORM(lines, encode([axis]), False) * _derivative_factors(axis, lines.dtype, lines.device)
+    return TRANSFORM(modes.flip(-1).roll(1, -1), encode([axis.dual()]), True)
 
 
 def gradient(u: Tensor, grid: Grid) -> Tensor:
-    """Along an axis, the derivative of mode k is a multiple of mode n - k; between walls, of the other kind."""
-    axes, components = decode(grid.code), []
-    for a, axis in enumerate(axes):
-        lifted = axis.low or axis.high
-        modes = TRANSFORM(u - _lift(axes, a, u) if lifted else u, grid.code, False)
-        k = wavenumbers(axis)
-        k[axis.size // 2 if axis.boundary == "periodic" and axis.size % 2 == 0 else 0] = (
-            0  # flat at each point
-        )
-        factor = along(-k if axis.boundary != "dirichlet" else k, a, grid.ndim).to(u.device, u.dtype)
-        derivative = (modes * factor).flip(a - grid.ndim).roll(1, a - grid.ndim)
-        components.append(TRANSFORM(derivative, encode([*axes[:a], axis.dual(), *axes[a + 1 :]]), True))
-        components[-1] = components[-1] + _slope(axis) if lifted else components[-1]
+    axes = enumerate(decode(grid.code), -grid.ndim)
+    components = [_derivative(u.transpose(dim, -1), axis).transpose(dim, -1) for dim, axis in axes]
     return torch.stack(components, -grid.ndim - 1)
 
 
-def resolvent(u: Tensor, alpha: float | Tensor, grid: Grid) -> Tensor:
-    alpha = per_member(alpha, u.ndim).to(u.dtype) if isinstance(alpha, Tensor) else alpha
-    modes, walls = TRANSFORM(u, grid.code, False), wall_modes(grid, u)
-    modes = modes if walls is None else modes + alpha * walls
-    return TRANSFORM(modes / (1 + alpha * eigenvalues(grid, u.dtype, u.device)), grid.code, True)
+def resolver(alpha: float | Tensor, grid: Grid, like: Tensor) -> Callable[[Tensor], Tensor]:
+    """The resolvent, for any number of fields `like` that one."""
+    alpha = per_member(alpha, like.ndim).to(like.dtype) if isinstance(alpha, Tensor) else alpha
+    divisor, walls = 1 - alpha * _symbol(grid, like.dtype, like.device), wall_modes(grid, like)
+    from_walls = None if walls is None else alpha * walls / divisor
+
+    def solve(u: Tensor) -> Tensor:
+        modes = TRANSFORM(u, grid.code, False)
+        modes = modes / divisor if from_walls is None else from_walls.addcdiv(modes, divisor)
+        return TRANSFORM(modes, grid.code, True)
+
+    return solve

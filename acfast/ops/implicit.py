@@ -15,7 +15,7 @@ from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, deli
 from acfast.ops._checkpoint import checkpointed, is_learned
 from acfast.ops._operator import Operator, is_tracked
 from acfast.ops._plain import dot, scaled
-from acfast.ops.stencils import LAPLACIAN
+from acfast.ops.stencils import LAPLACIAN, bulk_slope
 from acfast.potentials import BulkEnergy, Polynomial, require_potential
 
 
@@ -33,7 +33,7 @@ def resolvent(
         raise ValueError(f"method 'thomas' solves along one axis; a {kind} grid takes 'auto' or 'fft'")
     weight = as_parameter("alpha", alpha, field, grid)
     if grid.spectral:
-        return deliver(_series.resolvent(field, weight, grid), u, out)
+        return deliver(_series.resolver(weight, grid, field)(field), u, out)
     return evaluate(RESOLVENT, u, out, field, weight, grid.code, method == "fft")
 
 
@@ -69,9 +69,10 @@ def imex_step(
 def _unfused_steps(
     grid: Grid, potential: BulkEnergy, steps: int, u: Tensor, alpha: float | Tensor, dt: float | Tensor
 ) -> Tensor:
+    solve = _series.resolver(alpha, grid, u) if grid.spectral else None
     for _ in range(steps):
-        u = u - scaled(dt, potential.derivative(u))
-        u = _series.resolvent(u, alpha, grid) if grid.spectral else RESOLVENT(u, alpha, grid.code, False)
+        u = u - bulk_slope(u, dt, grid, potential)
+        u = solve(u) if solve else RESOLVENT(u, alpha, grid.code, False)
     return u
 
 

@@ -1,6 +1,5 @@
 """The modes in which a grid's Laplacian is diagonal."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,11 +7,11 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
-from acfast._tracing import is_intercepted
-from acfast.grid import Axis, Code, Grid, decode, require_grid
+from acfast.grid import Axis, Grid, decode, require_grid
 from acfast.ops import _plain
 from acfast.ops._arguments import Array, as_field, evaluate
 from acfast.ops._operator import Operator
+from acfast.ops._tables import remembered
 
 
 def transform(u: Array, grid: Grid, *, inverse: bool = False, out: Array | None = None) -> Array:
@@ -26,14 +25,18 @@ def transform(u: Array, grid: Grid, *, inverse: bool = False, out: Array | None 
 
 def eigenvalues(grid: Grid, dtype: torch.dtype = torch.float64, device: Any = "cpu") -> Tensor:
     """The factor by which `-Δ` multiplies each mode of `transform`, with zero on Dirichlet walls."""
-    terms = [eigenvalues_along(grid, axis, dtype, device) for axis in range(require_grid(grid).ndim)]
+    terms = [
+        eigenvalues_along(axis, grid.spectral, grid.ndim - a, dtype, device)
+        for a, axis in enumerate(decode(require_grid(grid).code))
+    ]
     return sum(terms[1:], terms[0].clone())
 
 
-def eigenvalues_along(grid: Grid, axis: int, dtype: torch.dtype, device: Any) -> Tensor:
-    """One axis's share of them, shaped to broadcast over the grid. It may be shared, and must not be changed."""
-    compute = _eigenvalues if is_intercepted() else _remembered
-    return compute(grid.code, grid.spectral, axis, dtype, device)
+@remembered
+def eigenvalues_along(axis: Axis, spectral: bool, ndim: int, dtype: torch.dtype, device: Any) -> Tensor:
+    """One axis's share of them, on the first of `ndim` axes."""
+    k, half = wavenumbers(axis), axis.spacing / 2
+    return along((k if spectral else (k * half).sin() / half) ** 2, 0, ndim).to(device, dtype)
 
 
 def wavenumbers(axis: Axis) -> Tensor:
@@ -49,18 +52,6 @@ def along(values: Tensor, axis: int, ndim: int) -> Tensor:
 
 def multiply_modes(u: Tensor, factor: Tensor | float, grid: Grid) -> Tensor:
     return TRANSFORM(TRANSFORM(u, grid.code, False) * factor, grid.code, True)
-
-
-def _eigenvalues(code: Code, spectral: bool, axis: int, dtype: torch.dtype, device: Any) -> Tensor:
-    axes = decode(code)
-    k, half = wavenumbers(axes[axis]), axes[axis].spacing / 2
-    return along((k if spectral else (k * half).sin() / half) ** 2, axis, len(axes)).to(device, dtype)
-
-
-@functools.lru_cache(maxsize=24)
-def _remembered(*arguments: Any) -> Tensor:
-    with torch.inference_mode(False):  # or autograd could not use it later
-        return _eigenvalues(*arguments)
 
 
 TRANSFORM: Operator = Operator(

@@ -53,8 +53,16 @@ def chemical_potential(
         return evaluate(
             ENERGY_GRADIENT, u, out, field, 1 / grid.cell_volume, kappa, grid.code, potential.code
         )
-    slope = require_potential(potential).derivative(field)
+    slope = bulk_slope(field, 1.0, grid, require_potential(potential))
     return deliver(slope - scaled(kappa, laplacian(field, grid)), u, out)
+
+
+def bulk_slope(u: Tensor, weight: float | Tensor, grid: Grid, potential: BulkEnergy) -> Tensor:
+    """`weight` times `F'(u)`, in one pass if a kernel knows the potential."""
+    if isinstance(potential, Polynomial):
+        return ENERGY_GRADIENT(u, weight / grid.cell_volume, 0.0, grid.code, potential.code)
+    slope: Tensor = potential.derivative(u)
+    return slope if isinstance(weight, float) and weight == 1 else scaled(weight, slope)
 
 
 def energy(
