@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -94,13 +95,21 @@ def transform(u: Tensor, grid: Code, inverse: bool) -> Tensor:
     return u
 
 
+def _real_fft(name: str, lines: Tensor, n: int) -> Tensor:
+    """On the CPU, torch plans anew in each call. For a few lines, that takes longer than NumPy's whole FFT."""
+    if lines.is_cpu and math.prod(lines.shape[:-1]) <= 4:
+        return torch.from_numpy(getattr(np.fft, name)(lines.numpy(force=True), n, norm="ortho"))
+    result: Tensor = getattr(torch.fft, name)(lines, n, norm="ortho")
+    return result
+
+
 def _mirrored(lower: Tensor, upper: Tensor, n: int) -> Tensor:
     """Modes k from `lower[k]` and modes n - k from `upper[k]`."""
     return torch.cat([lower, upper[..., 1 : (n + 1) // 2].flip(-1)], -1)
 
 
 def _hartley(u: Tensor, axis: Axis) -> Tensor:
-    modes = torch.fft.rfft(u, norm="ortho")
+    modes = _real_fft("rfft", u, axis.size)
     return _mirrored(modes.real + modes.imag, modes.real - modes.imag, axis.size)
 
 
@@ -115,7 +124,7 @@ def _to_cosines(u: Tensor, axis: Axis) -> Tensor:
     """An FFT of the even points and then the odd ones backwards. Negating those gives the sines."""
     odd = u[..., 1::2].flip(-1)
     folded = torch.cat([u[..., ::2], -odd if axis.boundary == "dirichlet" else odd], -1)
-    modes = torch.fft.rfft(folded, norm="ortho") * _turns(axis, u.dtype, u.device)
+    modes = _real_fft("rfft", folded, axis.size) * _turns(axis, u.dtype, u.device)
     return _mirrored(modes.real, -modes.imag, axis.size)
 
 
@@ -123,7 +132,7 @@ def _from_cosines(modes: Tensor, axis: Axis) -> Tensor:
     n, evens = axis.size, (axis.size + 1) // 2
     upper = torch.cat([modes[..., :1], modes[..., evens:].flip(-1)], -1)
     turned = torch.complex(modes[..., : n // 2 + 1], -upper) * _turns(axis, modes.dtype, modes.device).conj()
-    folded, u = torch.fft.irfft(turned, n, norm="ortho") / 2, torch.empty_like(modes)
+    folded, u = _real_fft("irfft", turned, n) / 2, torch.empty_like(modes)
     odd = folded[..., evens:].flip(-1)
     u[..., ::2], u[..., 1::2] = folded[..., :evens], -odd if axis.boundary == "dirichlet" else odd
     return u
