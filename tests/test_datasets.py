@@ -1,9 +1,6 @@
 import json
 import os
 import shutil
-import socket
-import subprocess
-import sys
 import time
 
 import h5py
@@ -12,6 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from launching import forked, torchrun
 from test_files import fill_disk
 
 import acfast as ac
@@ -221,27 +219,22 @@ def test_a_mistake_is_caught_before_anything_is_written(change, message, tmp_pat
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_two_processes_finish_a_killed_job_with_the_bits_of_one(tmp_path):
+def test_two_processes_finish_a_killed_job_with_the_bits_of_one(tmp_path, capfd):
     job = "dataset --shape 128 128 --eps 0.01 0.02 --count 160 --t-end 0.2 --out"
     assert main([*job.split(), str(tmp_path / "alone")]) == 0
 
     folder = tmp_path / "shared"
-    command = ["-m", "acfast", *job.split(), str(folder)]
-    with subprocess.Popen([sys.executable, *command, "--threads", "1"]) as process:
-        while not (folder / "shard-00001.h5").exists() and process.poll() is None:
-            time.sleep(0.002)
-        process.kill()
+    process = forked(main, [*job.split(), str(folder), "--threads", "1"])
+    while not (folder / "shard-00001.h5").exists() and process.is_alive():
+        time.sleep(0.002)
+    process.kill()
+    process.join()
     for shard in folder.glob("shard-0000[6-9].h5"):
         shard.unlink()  # in case the kill came late
     with pytest.raises(ValueError, match="unfinished"):
         ac.load(folder)
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    done = subprocess.run(
-        [sys.executable, *launch.split(), *command], env=loopback, capture_output=True, text=True
-    )
-    assert done.stdout.count("160 trajectories") == 1, done.stderr
+    capfd.readouterr()
+    assert torchrun(*job.split(), str(folder)) == 0
+    assert capfd.readouterr().out.count("160 trajectories") == 1
     assert contents(folder) == contents(tmp_path / "alone")

@@ -2,13 +2,13 @@
 
 import csv
 import os
-import socket
 import subprocess
 import sys
 import time
 
 import pytest
 import torch
+from launching import torchrun
 
 import acfast as ac
 from acfast.cli import main
@@ -89,20 +89,10 @@ def test_training_resumes_after_a_kill(capsys):
     torch.testing.assert_close(weights("model.h5"), weights("unbroken.h5"), rtol=0, atol=1e-6)
 
 
-def test_two_processes_train_the_same_model_as_one():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+def test_two_processes_train_the_same_model_as_one(capfd):
     line = f"train {PAPER} --epochs 2"  # an epoch's last batch leaves one process with nothing
-    done = subprocess.run(
-        [sys.executable, *f"{launch} -m acfast {line} --out two.h5".split()],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("39,701 parameters") == 1
+    assert torchrun(*f"{line} --out two.h5".split()) == 0
+    assert capfd.readouterr().out.count("39,701 parameters") == 1
     assert acfast(f"{line} --out one.h5") == 0
     for name in ("loss", "gradient_norm"):
         assert ac.nn.load("two.h5").history[name] == pytest.approx(
@@ -117,6 +107,7 @@ def test_the_reproduction_writes_every_table_with_its_controls(monkeypatch, tmp_
     )
     monkeypatch.setitem(reproduction.BUDGETS, "quick", tiny)
     monkeypatch.setattr(reproduction, "STEPS", 10)
+    monkeypatch.setattr("matplotlib.figure.Figure.get_layout_engine", lambda figure: None)  # the slow part
     assert acfast("reproduce iinn --budget quick --out report") == 0
     assert len(list(tmp_path.glob("report/figure-*.png"))) == 6
     tables = {}

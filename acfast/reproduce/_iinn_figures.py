@@ -30,14 +30,12 @@ def operator(report: Report, models: dict[str, iinn.IINN]) -> None:
         by_mode, by_cell = np.ravel(axes)
         for name, model in models.items():
             modes, cells = range(1, model.grid.size // 2 + 1), torch.arange(-6, 7)
-            factors, spike = (
-                iinn.attenuation(model, modes),
-                torch.zeros(model.grid.shape, dtype=torch.float64),
-            )
+            factors = iinn.attenuation(model, modes)
             by_mode.loglog(modes, (1 - factors.learned).abs(), ".", label=name)
             by_mode.loglog(
                 modes, 1 - factors.exact, "k", linewidth=0.7, label="exact" if not by_cell.lines else None
             )
+            spike = torch.zeros(model.grid.shape, dtype=torch.float64)
             spike[0] = 0.5
             kernel = (model.implicit(spike) - model.implicit(0 * spike) - spike).detach()
             by_cell.plot(cells, kernel[cells], marker=".")
