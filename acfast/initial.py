@@ -4,6 +4,7 @@ Member `i` depends only on the seed and on `i`, so a larger batch starts with th
 new one on each call. `dtype` is torch's default unless given.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -49,8 +50,7 @@ def smooth(
     """
     amplitude, mean = _checks.non_negative("amplitude", amplitude), _checks.real("mean", mean)
     length = max(_sides(grid)) / 50 if length is None else _checks.positive("length", length)
-    walls = ["dirichlet" if isinstance(bc, Dirichlet) else bc for bc in grid.bc]
-    linear = Grid(grid.shape, bc=walls, spacing=grid.spacing)
+    linear = _homogeneous(require_grid(grid))
 
     def member(rng: np.random.Generator) -> np.ndarray:
         u = rng.standard_normal(grid.shape)
@@ -78,7 +78,7 @@ def droplets(
     """
     eps, count, sides = _checks.positive("eps", eps), _checks.integer("count", count, least=1), _sides(grid)
     radii = (0.05 * min(sides), 0.2 * min(sides)) if radius is None else _checks.interval("radius", radius)
-    coords = np.ix_(*(grid.points(axis).numpy() for axis in range(grid.ndim)))
+    coords = _open_coords(grid)
 
     def member(rng: np.random.Generator) -> np.ndarray:
         depth = np.full(grid.shape, -np.inf)
@@ -162,13 +162,23 @@ def _along_an_axis(
 ) -> Callable[[np.random.Generator], np.ndarray]:
     """Members that vary along one axis, as a `profile` of the distance from its low end and of its length."""
     sides = _sides(grid)
-    distances = np.ix_(*(grid.points(axis).numpy() - low for axis, (low, _) in enumerate(grid.bounds)))
+    distances = [x - low for x, (low, _) in zip(_open_coords(grid), grid.bounds, strict=True)]
 
     def member(rng: np.random.Generator) -> np.ndarray:
         axis = rng.integers(grid.ndim)
         return profile(rng, distances[axis], sides[axis])
 
     return member
+
+
+@functools.lru_cache(maxsize=1)  # a data set draws its members one call at a time
+def _homogeneous(grid: Grid) -> Grid:
+    walls = ["dirichlet" if isinstance(bc, Dirichlet) else bc for bc in grid.bc]
+    return Grid(grid.shape, bc=walls, spacing=grid.spacing)
+
+
+def _open_coords(grid: Grid) -> tuple[np.ndarray, ...]:
+    return np.ix_(*(grid.points(axis).numpy() for axis in range(grid.ndim)))
 
 
 def _sides(grid: Grid) -> list[float]:
