@@ -14,6 +14,24 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exhaustive", action="store_true", help="emulate CUDA in both thread orders for each dtype"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """The emulation is slow, so by default each thread order takes one dtype."""
+    spare = [("emulated-forward", torch.float32), ("emulated-reversed", torch.float64)]
+    if not config.getoption("exhaustive"):
+        parameters = [getattr(item, "callspec", None) and item.callspec.params for item in items]
+        items[:] = [
+            item
+            for item, p in zip(items, parameters, strict=True)
+            if not (p and (p.get("backend"), p.get("dtype")) in spare)
+        ]
+
+
 @pytest.fixture(params=backends.NAMES)
 def backend(request):
     """Runs a test on every instruction set that this machine has, on the CUDA kernels, and in plain torch."""

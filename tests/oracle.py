@@ -1,5 +1,6 @@
 """Answers from NumPy and SciPy, in float64, by other algorithms than acfast's."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -98,6 +99,12 @@ def energy(u, grid, eps, potential):
 
 def resolvent(u, grid, alpha):
     """By SciPy's Fourier, cosine and sine transforms, in extended precision."""
+    return _remembered(*((x.tobytes(), x.shape) for x in map(array, (u, alpha))), grid).copy()
+
+
+@functools.lru_cache(maxsize=2048)  # each back end and dtype asks the same
+def _remembered(u, alpha, grid):
+    u, alpha = (np.frombuffer(data).reshape(shape) for data, shape in (u, alpha))
     alpha = _each_member(alpha, grid).astype(np.longdouble)
     v, eigenvalues, inverses = array(u) + alpha * laplacian(np.zeros(grid.shape), grid), 0, []
     for axis, bc, dx in _axes(grid):
