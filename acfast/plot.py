@@ -82,10 +82,11 @@ def _draw(figure: Figure, run: Solution, frames: list[int]) -> Figure:
     t = as_array(run.t)
     if run.grid.ndim == 1:
         panels = _panels(figure, 3 if len(t) > 1 else 1)
-        for frame in frames:
-            panels[len(t) > 1].plot(run.grid.points(0), as_array(run.u[frame]), label=_caption(run, frame))
-        panels[len(t) > 1].set(xlabel="x", ylabel="u", xlim=run.grid.bounds[0])
-        panels[len(t) > 1].legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        profiles, lines = panels[len(t) > 1], [as_array(run.u[frame]) for frame in frames]
+        for frame, u in zip(frames, lines, strict=True):
+            profiles.plot(run.grid.points(0), u, label=_caption(run, frame))
+        _label_profiles(profiles, run.grid, _scale(run, lines))
+        profiles.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         if len(t) > 1:
             _draw_diagram(panels[0], run)
             _draw_energy(panels[2], run, frames)
@@ -117,8 +118,7 @@ def _animate(figure: Figure, run: Solution, frames: list[int], path: Path) -> No
     *panels, curve = _panels(figure, len(samples[0]) + 1)
     if grid.ndim == 1:
         (line,) = panels[0].plot(grid.points(0), samples[0][0])
-        low, high = (float(scale.inverse(share)) for share in (-0.05, 1.05))
-        panels[0].set(xlabel="x", ylabel="u", xlim=grid.bounds[0], ylim=(low, high))
+        _label_profiles(panels[0], grid, scale)
         show: list[Any] = [line.set_ydata]
     else:
         images = _draw_cuts(panels, grid, samples[0], scale, labelled=True)
@@ -183,11 +183,17 @@ def _draw_cuts(
         stretch = _tallness(grid, plane) / _aspect(grid, plane)
         images.append(panel.imshow(cut, _COLOURS, scale, origin="lower", extent=extent, aspect=stretch))
         others = [axis for axis in range(grid.ndim) if axis not in plane]
-        where = "".join(f"  (at {AXES[a]} = {grid.points(a)[grid.shape[a] // 2]:.3g})" for a in others)
-        panel.set(xlabel=AXES[plane[0]], ylabel=AXES[plane[1]] + where if labelled else None)
+        where = "".join(f"{AXES[a]} = {grid.points(a)[grid.shape[a] // 2]:.3g}\n" for a in others)
+        panel.set(xlabel=AXES[plane[0]], ylabel=where + AXES[plane[1]] if labelled else None)
         panel.locator_params(nbins=3)
         panel.tick_params(labelleft=labelled)
     return images
+
+
+def _label_profiles(panel: Axes, grid: Grid, scale: Normalize) -> None:
+    """`u` spans both phases, so that the round-off in a uniform field does not look like a pattern."""
+    low, high = (float(scale.inverse(share)) for share in (-0.05, 1.05))
+    panel.set(xlabel="x", ylabel="u", xlim=grid.bounds[0], ylim=(low, high))
 
 
 def _draw_diagram(panel: Axes, run: Solution) -> None:

@@ -44,6 +44,12 @@ def test_1d_gives_a_space_time_diagram_and_the_energy():
     assert np.array_equal(energy.lines[0].get_xydata(), torch.stack([run.t, run.energy[1]], 1))
 
 
+def test_a_nearly_uniform_line_is_drawn_flat(tmp_path):
+    grid = ac.Grid(16)
+    run = ac.simulate(ac.AllenCahn(0.1), grid, ac.initial.noise(grid, seed=0, amplitude=1e-7), 0)
+    assert run.plot(tmp_path / "line.png").axes[0].get_ylim() == pytest.approx((-1.1, 1.1))
+
+
 def test_3d_gives_three_slices_at_the_times_asked_for(tmp_path):
     run = small_run((7, 5, 3))
     panels, u = run.plot(tmp_path / "a.pdf", times=[0.6]).axes, run.u[0, 1]
