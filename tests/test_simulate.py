@@ -3,6 +3,7 @@ import math
 import os
 import pickle
 import re
+import weakref
 
 import numpy as np
 import oracle
@@ -150,3 +151,13 @@ def test_convergence_to_the_solution_of_raissi_et_al():
         errors.append(np.linalg.norm(run.u[:, ::refinement].numpy() - published) / np.linalg.norm(published))
     assert errors[0] > 3.5 * errors[1] > 3.5**2 * errors[2]
     assert errors[3] < 2e-5  # the file is itself 1.1e-5 from a refined grid
+
+
+def test_a_trajectory_frees_its_solver_without_the_garbage_collector():
+    grid, runs = ac.Grid(16), []
+
+    def watch(t, field):
+        runs.append(weakref.ref(field.__self__))
+
+    list(ac.solvers.trajectory(ac.AllenCahn(0.1), grid, torch.rand(16), 0.1, watch=watch))
+    assert runs[0]() is None

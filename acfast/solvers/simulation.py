@@ -1,6 +1,7 @@
 """Runs an equation from an initial field, and keeps frames of it."""
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -98,11 +99,12 @@ def trajectory(
 
     def reached(t: float) -> None:
         if watch:
-            watch(t, run.field)
+            watch(t, weak_run.field)
         if progress:
             progress(t)
 
     run = Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, reached, keeps=False)
+    weak_run = weakref.proxy(run)  # a cycle would hold the solver's memory until the garbage is collected
 
     def frames() -> Iterator[tuple[float, Tensor, Tensor]]:
         later = (run.advance(start, end, None) for start, end in itertools.pairwise(run.times))
