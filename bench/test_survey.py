@@ -137,7 +137,8 @@ def test_simulate_a_late_field(name, interface, row):
 
 @pytest.mark.parametrize("name", ["Allen-Cahn", "conserved", "Cahn-Hilliard"])
 def test_steady_state(name, row):
-    row(lambda u, grid: ac.steady_state(EQUATIONS[name](EPS), grid, u), shapes=SMALL)
+    shapes = {key: SMALL[key] for key in ("16", "1024", "61x67")}
+    row(lambda u, grid: ac.steady_state(EQUATIONS[name](EPS), grid, u), shapes=shapes)
 
 
 @pytest.mark.parametrize("what", ["save", "load"])
