@@ -84,7 +84,7 @@ class Run:
         self, tableau: Tableau, make: Callable[[Flow, Tensor, float], Control], progress: Progress | None
     ) -> March:
         remedy = "use a smaller grid or batch, or scheme='imex-euler' with a dt"
-        require_room("the solver", self.first, 8 if tableau is RKC2 else 20, remedy)
+        require_room("the solver", self.first, 12 if tableau is RKC2 else 26, remedy)
         with torch.no_grad():
             control = make(self._flow.detached(), self.first.detach(), self.times[0])
         return ControlledMarch(
