@@ -81,7 +81,7 @@ def test_order(name, scheme):
 
 @pytest.mark.parametrize("scheme", [*EXPLICIT, "sdirk3"])
 def test_the_error_follows_rtol(scheme):
-    loose, tight = (error("source", scheme=scheme, rtol=rtol) for rtol in (1e-3, 1e-5))
+    loose, tight = (error("cahn-hilliard", scheme=scheme, rtol=rtol) for rtol in (1e-3, 1e-5))
     assert tight < loose / 5
     assert tight < 10 * 1e-5 ** (
         ORDERS[scheme] / TABLEAUS[scheme].estimate_order if scheme != "sdirk3" else 1
