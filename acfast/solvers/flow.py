@@ -82,7 +82,7 @@ class Flow:
     @functools.cached_property
     def rate(self) -> float | Tensor:
         """`M g`, for each member and mode."""
-        return self.spread(self.mobility) * self.equation.response(self.k2)
+        return self.spread(self.mobility) * self.equation.response(self.zero if self.is_local else self.k2)
 
     @functools.cached_property
     def stiffness(self) -> Tensor:
