@@ -138,7 +138,8 @@ def test_a_run_holds_at_most_two_copies_beyond_its_frames(python):
         for shape in [(65536, 256), (1, 2**24), (1, 4096, 4096), (2, 200, 200, 200)]:
             u, grid = torch.rand(shape), ac.Grid(shape[1:], spacing=1)
             for eps in (0.1, 5.0):
-                growth = peak_growth(lambda: ac.simulate(ac.AllenCahn(eps), grid, u, 0.6, dt=0.1, scheme='imex-euler', save_every=0.3))
+                options = dict(dt=0.1, scheme='imex-euler', save_every=0.3)
+                growth = peak_growth(lambda: ac.simulate(ac.AllenCahn(eps), grid, u, 0.6, **options))
                 print(growth / u.nbytes - 3)
     """
     assert max(map(float, python(code).split())) < 1.5
