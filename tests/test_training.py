@@ -1,5 +1,6 @@
 """The training loop, its checkpoints, and model files."""
 
+import functools
 import math
 import pathlib
 import shutil
@@ -10,6 +11,7 @@ import torch
 
 import acfast as ac
 from acfast import nn
+from acfast.nn import iinn
 from acfast.nn.checkpoints import Checkpoint
 from acfast.nn.training import plateau, seeded
 
@@ -71,6 +73,15 @@ def test_a_resumed_run_ends_on_the_same_bits(tmp_path):
     assert seen == [4, 5, 6]
     assert resumed == adam_run()
     assert resumed[1]["learning_rate"] == [0.1 / 2**k for k in range(6)]
+
+
+def test_a_checkpoint_of_format_1_resumes(tmp_path):
+    runs, seen = ac.load(RELEASED.with_name("dataset-format-2"), split="train"), []
+    train = functools.partial(iinn.train, ac.AllenCahn(0.2), runs.grid, 0.1, data=runs.u, hidden=2, epochs=4)
+    path = shutil.copy(RELEASED.with_name("checkpoint-format-1.pt"), tmp_path)
+    resumed = train(checkpoint=path, progress=lambda done, *_: seen.append(done))
+    assert seen == [3, 4]
+    assert resumed.history["loss"] == pytest.approx(train().history["loss"], rel=1e-3)
 
 
 def test_the_checkpoint_of_another_run_is_refused_and_kept(tmp_path):
