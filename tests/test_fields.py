@@ -4,6 +4,7 @@ import math
 import pickle
 
 import h5py
+import imagecodecs
 import numpy as np
 import pytest
 import scipy.io
@@ -12,7 +13,7 @@ import tifffile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 import acfast as ac
 from acfast.data import Formula, read_field
@@ -131,6 +132,26 @@ IMAGES = {
 def test_images_are_upright_with_light_as_the_upper_phase(kind, name, tmp_path):
     IMAGES[kind].save(tmp_path / name, compression="tiff_lzw")
     assert read_field(tmp_path / name).tolist() == UPRIGHT
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4], ids=["grey and alpha", "rgb", "rgba"])
+def test_a_png_keeps_all_16_bits(channels, tmp_path):
+    levels = 30_000 + np.arange(12, dtype=np.uint16).reshape(3, 4)  # all one level in 8 bits
+    samples = np.dstack([levels] * channels)
+    if channels != 3:
+        samples[..., -1] = 65535
+        samples[0, 0, -1], levels[0, 0] = 0, 65535
+    path = tmp_path / "a.png"
+    path.write_bytes(data := imagecodecs.png_encode(samples))
+    assert read_field(path, values="keep").numpy() * 257 == pytest.approx(levels[::-1].T, abs=1e-6)
+
+    tags = Image.Exif()
+    tags[0x0112] = 6  # to be shown turned clockwise
+    with path.open("wb") as file:
+        file.write(data[:33])
+        PngImagePlugin.putchunk(file, b"eXIf", tags.tobytes()[6:])
+        file.write(data[33:])
+    assert read_field(path, values="keep").numpy() * 257 == pytest.approx(levels[::-1, ::-1], abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif"])

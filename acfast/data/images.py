@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import tifffile
 from PIL import ExifTags, Image, ImageOps, ImageSequence
@@ -61,6 +62,9 @@ def _upright(pages: np.ndarray, orientation: int) -> np.ndarray:
 def _picture_pages(path: Path) -> list[np.ndarray]:
     # Given a name, Pillow maps a plain TIFF into memory, and then scrambles it if it is tagged as turned.
     with path.open("rb") as file, Image.open(file) as image:
+        if image.format == "PNG" and image.mode[0] != "I" and ";16" in str(image.tile[0].args):
+            page = _deep_brightness(imagecodecs.png_decode(path.read_bytes()))
+            return list(_upright(page[None], image.getexif().get(ExifTags.Base.Orientation, 1)))
         pages = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
         return [_brightness(ImageOps.exif_transpose(page)) for page in pages if not _is_thumbnail(page)]
 
@@ -75,3 +79,11 @@ def _brightness(page: Image.Image) -> np.ndarray:
         return np.asarray(page)
     white = Image.new("RGBA", page.size, "white")
     return np.asarray(Image.alpha_composite(white, page.convert("RGBA")).convert("L"))
+
+
+def _deep_brightness(samples: np.ndarray) -> np.ndarray:
+    """The same for 16 bits of colour or transparency, of which Pillow keeps 8. The levels run to 255 here too."""
+    channels = samples.shape[-1]
+    grey = samples[..., :3] @ _LUMA if channels > 2 else samples[..., 0]
+    opacity = 1 if channels == 3 else samples[..., -1] / 65535
+    return opacity * grey / 257 + (1 - opacity) * 255
