@@ -27,6 +27,8 @@ from acfast.grid import Grid
 from acfast.solvers import DEFAULT_RTOL, SolverError
 
 _MEMORY = 600e6  # for all the threads of a process
+# A folder of this name among the shards stops The Well's loader, which opens every *.h5 and checks no count.
+_UNFINISHED = "UNFINISHED-run-the-same-acfast-command-again.h5"
 _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 
 
@@ -83,7 +85,8 @@ def generate(
         for settings in processes.each(lambda: plan.settings):
             if unlike := differences(settings, plan.settings):
                 raise ValueError(f"another process was given other settings: {unlike}")
-        mine = processes.first(lambda: _claim(folder, plan))[processes.rank :: processes.count]
+        version, missing = processes.first(lambda: _claim(folder, plan))
+        plan.settings["acfast_version"], mine = version, missing[processes.rank :: processes.count]
         try:
             processes.each(lambda: crew.make(mine, progress and processes.rank == 0))
         except (KeyboardInterrupt, OSError) as error:
@@ -97,8 +100,8 @@ def _missing(folder: Path, plan: Plan) -> list[Shard]:
     return [s for s in shards if not folders.whole_shard(folder / s.name, plan.settings, s.members.start)]
 
 
-def _claim(folder: Path, plan: Plan) -> list[Shard]:
-    """Make sure that `folder` is this data set's, and return the shards that it lacks."""
+def _claim(folder: Path, plan: Plan) -> tuple[str, list[Shard]]:
+    """Make sure that `folder` is this data set's. Return the version that began it, and the shards that it lacks."""
     size, remedy = plan.frames * plan.frame_bytes, "make room and run the same command"
     if not (folder / folders.MANIFEST).exists():
         if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
@@ -106,23 +109,34 @@ def _claim(folder: Path, plan: Plan) -> list[Shard]:
         require_disk_space(folder, plan.count * size, remedy)
         folder.mkdir(parents=True, exist_ok=True)
         folders.write_manifest(folder, plan.manifest)
-    if unlike := differences(folders.read_manifest(folder)["settings"], plan.settings):
+    begun = folders.read_manifest(folder)["settings"]
+    plan.settings["acfast_version"] = begun["acfast_version"]  # an upgrade must not strand the work so far
+    if unlike := differences(begun, plan.settings):
         raise FileExistsError(
             f"{folder} holds a data set with other settings ({unlike}); choose another folder"
         )
-    for place in {folder, *((folder / shards[0].name).parent for shards in plan.splits.values())}:
-        place.mkdir(parents=True, exist_ok=True)
+    for place in {folder, *_places(folder, plan)}:
         for leftover in place.glob(PARTIAL_FILES):
             leftover.unlink()
     missing = _missing(folder, plan)
+    for place in {(folder / shard.name).parent for shard in missing}:
+        (place / _UNFINISHED).mkdir(parents=True, exist_ok=True)
     require_disk_space(folder, sum(len(shard.members) for shard in missing) * size, remedy)
-    return missing
+    return begun["acfast_version"], missing
+
+
+def _places(folder: Path, plan: Plan) -> list[Path]:
+    """The folders that hold shards."""
+    return [(folder / shards[0].name).parent for shards in plan.splits.values()]
 
 
 def _finish(folder: Path, plan: Plan) -> None:
     paths = [[folder / shard.name for shard in shards] for shards in plan.splits.values()]
     if missing := [path for split in paths for path in split if not path.exists()]:
         raise FileNotFoundError(f"{missing[0]} is missing; all processes must see the same folder")
+    for place in _places(folder, plan):
+        if (place / _UNFINISHED).exists():
+            (place / _UNFINISHED).rmdir()
     if not (folder / folders.STATISTICS).exists():
         write_statistics(folder, paths[0])
 
