@@ -1,5 +1,6 @@
 import json
 import os
+import pathlib
 import shutil
 import time
 
@@ -141,6 +142,8 @@ def test_threads_do_not_change_a_bit(folder, tmp_path, threads):
 
 @pytest.mark.parametrize("writes", [0, 9, 100])
 def test_after_a_full_disk_the_same_call_finishes_with_the_same_bits(writes, folder, tmp_path, monkeypatch):
+    from the_well.data import WellDataset
+
     with monkeypatch.context() as patch:
         fill_disk(patch, after=writes)
         with pytest.raises(OSError, match="the same command finishes the job"):
@@ -148,13 +151,39 @@ def test_after_a_full_disk_the_same_call_finishes_with_the_same_bits(writes, fol
     for read in (ac.load, ac.data.Windows):
         with pytest.raises(ValueError, match=r"unfinished.*run the same `acfast dataset` command"):
             read(tmp_path)
+    for split in ("train", "valid", "test"):
+        with pytest.raises(OSError, match="UNFINISHED-run-the-same"):
+            WellDataset(path=str(tmp_path), well_split_name=split)
     assert contents(generate(tmp_path)) == contents(folder)
+    assert len(WellDataset(path=str(tmp_path), well_split_name="test")) == 4 * 4
+
+
+def test_a_released_set_opens_and_a_later_version_finishes_it(tmp_path, monkeypatch):
+    from the_well.data import WellDataset
+
+    copy = shutil.copytree(pathlib.Path(__file__).parent / "data" / "dataset-format-2", tmp_path / "copy")
+    old = ac.load(copy)
+    expected = ac.simulate(old.equation, old.grid, old.u[:, 0], 0.2, save_every=0.1)
+    torch.testing.assert_close(old.u, expected.u, rtol=0, atol=1e-3)
+    assert ac.data.statistics(copy)["mean"] == pytest.approx(old.u[:3].mean())
+    assert (
+        len(ac.data.Windows(copy, split="train")) == len(WellDataset(str(copy), well_split_name="train")) == 6
+    )
+
+    for name in ("stats.yaml", "data/test/shard-00000.h5"):  # as a kill left it in that release
+        (copy / name).unlink()
+    with pytest.raises(ValueError, match="1 of 2 shards"):
+        ac.load(copy)
+    monkeypatch.setattr(ac, "__version__", "99.0")
+    settings = {"save_every": 0.1, "eps_range": (0.2, 0.3), "split": (3, 0, 1), "seed": 1}
+    ac.data.generate(copy, ac.AllenCahn(0.2), old.grid, 4, 0.2, **settings)
+    torch.testing.assert_close(ac.load(copy).u, old.u, rtol=0, atol=1e-3)
 
 
 def test_a_shard_that_is_cut_short_is_noticed_and_made_again(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     shard, other = copy / "data/train/shard-00001.h5", copy / "data/test/shard-00000.h5"
-    os.truncate(shard, shard.stat().st_size - 4)
+    os.truncate(shard, shard.stat().st_size - 12)
     with pytest.raises(ValueError, match="3 of 4 shards"):
         ac.load(copy)
     untouched = other.stat().st_ino

@@ -250,7 +250,7 @@ class TestRecording:
         ac.data.resume(tmp_path / "run.h5", 1)
         torch.testing.assert_close(ac.load(tmp_path / "run.h5").u[:, 1], self.expected().u[:, -1])
 
-    @pytest.mark.parametrize("writes", range(6, 20, 2))
+    @pytest.mark.parametrize("writes", range(7, 21, 2))
     def test_a_full_disk_leaves_whole_frames(self, writes, tmp_path, monkeypatch):
         with monkeypatch.context() as patch:
             fill_disk(patch, after=writes)

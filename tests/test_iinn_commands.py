@@ -1,6 +1,7 @@
 """`acfast train`, `acfast rollout` and `acfast reproduce iinn`."""
 
 import csv
+import itertools
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from launching import torchrun
 
 import acfast as ac
 from acfast.cli import main
+from acfast.data import latest
 from acfast.nn import iinn
 from acfast.reproduce import iinn as reproduction
 
@@ -52,6 +54,29 @@ def test_a_trained_model_rolls_out_like_the_solver(capsys):
     assert "has 2 axes" in capsys.readouterr().err
     assert acfast("train --shape 20 --eps 0.08 --dt 0.01 --out model.h5") == 1
     assert sorted(os.listdir()) == ["model.h5", "run.h5"]
+
+
+@pytest.mark.parametrize("ending", ["interrupt", "overflow"])
+def test_a_rollout_that_ends_early_keeps_its_frames(ending, monkeypatch, capsys):
+    model, real = iinn.train(ac.AllenCahn(0.1), ac.Grid(16), 0.01), iinn.IINN._states
+    model.save("model.h5")
+    expected = model.rollout(ac.initial.noise(model.grid, 2, seed=0), 12)
+
+    def states(*arguments):
+        yield from itertools.islice(real(*arguments), 7)
+        if ending == "interrupt":
+            raise KeyboardInterrupt
+        yield torch.full((2, 16), torch.nan)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(iinn.IINN, "_states", states)
+        patch.setattr(latest, "COPY_SECONDS", 0)
+        status = acfast("rollout model.h5 --steps 100 --every 3 --batch 2 --out run.h5")
+    assert status == (130 if ending == "interrupt" else 1)
+    assert "run.h5 holds the run up to t = 0.06" in capsys.readouterr().err
+    assert torch.equal(ac.load("run.h5").u, expected[:, :7:3])
+    assert acfast("rollout model.h5 --steps 5 --every 5 --initial run.h5.latest --out rest.h5") == 0
+    torch.testing.assert_close(ac.load("rest.h5").u, expected[:, 7::5])
 
 
 def test_training_leaves_out_what_a_data_set_holds_out():

@@ -1,8 +1,10 @@
 """The limits on size, what a long-lived process keeps, and files that are cut short or foreign."""
 
+import faulthandler
 import gc
 import pathlib
 import shutil
+import sys
 
 import h5py
 import numpy as np
@@ -89,6 +91,31 @@ def test_a_file_of_each_format_version_opens_unless_it_is_cut_short(name, newest
             path.write_bytes(whole[:length])
             with pytest.raises(ValueError, match=r"cut\.h5"):
                 load(path)
+
+
+def contents(loaded):
+    if isinstance(loaded, ac.Solution):
+        return loaded.equation.potential, loaded.t.tolist(), loaded.u.tolist(), loaded.energy.tolist()
+    return loaded.settings(), loaded.history, [p.tolist() for p in loaded.parameters()]
+
+
+@pytest.mark.parametrize("name", ["format-1.h5", "format-2.h5", "model-format-1.h5"])
+def test_a_file_that_ends_in_zeros_is_refused_and_does_not_hang(name, tmp_path):
+    load, path = ac.nn.load if "model" in name else ac.load, tmp_path / "zeros.h5"
+    load(STORED / name).save(path)
+    assert contents(load(path)) == contents(load(STORED / name))
+    old, new = (STORED / name).read_bytes(), path.read_bytes()
+    heap = old.index(b"GCOL")
+    cases = [(old, length) for length in (*range(heap, heap + 700, 31), 2696)]
+    cases += [(new, length) for length in (*range(0, len(new) - 8, 997), len(new) - 20)]
+    faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)  # no signal ends a loop in HDF5
+    try:
+        for whole, length in cases:
+            path.write_bytes(whole[:length].ljust(len(whole), b"\0"))
+            with pytest.raises(ValueError, match=r"zeros\.h5 is damaged"):
+                load(path)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 @pytest.mark.parametrize("load", [ac.load, ac.data.Windows, ac.nn.load])

@@ -1,7 +1,7 @@
-"""Run a model that `acfast train` saved, and save the frames as `acfast simulate` does.
+"""Run a model that `acfast train` saved, and stream the frames to a file as `acfast simulate` does.
 
 The grid and the equation are the model's. Flags may change the grid's size and boundaries, but a spacing, an
-eps or a dt that the model was not trained for is refused.
+eps or a dt that the model was not trained for is refused. After Ctrl-C or a kill, the file holds the frames so far.
 
 examples:
   acfast rollout model.h5 --steps 300 --every 10 --initial droplets --out run.h5
@@ -11,7 +11,6 @@ examples:
 import argparse
 from pathlib import Path
 
-import acfast as ac
 from acfast.cli import _options
 
 
@@ -29,28 +28,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    import torch
-
     from acfast import _checks
     from acfast._output import require_writable
     from acfast._progress import time_bar
     from acfast.cli import _initial
+    from acfast.data.reading import StoredRun
     from acfast.nn import iinn, load
 
     require_writable(options.out, options.overwrite)
     model = load(options.model)
     if not isinstance(model, iinn.IINN):
         raise ValueError(f"{options.model} holds a {model.kind} model, which does not take time steps")
-    device, steps, every = _checks.device("device", options.device), options.steps, options.every
+    device, t_end = _checks.device("device", options.device), options.steps * model.dt
     equation, grid = _options.amended(options, model.equation, model.grid)
     u0 = _initial.field(options, equation, grid).to(device)
-    with time_bar(0, steps * model.dt) as progress:
-        u = model.to(device).rollout(
-            u0, steps, every=every, grid=grid, equation=equation, dt=options.dt, progress=progress
-        )
-    t = model.dt * torch.tensor([*range(0, steps, every), steps], dtype=torch.float64)
-    energy = ac.ops.energy(u, grid, equation.eps, equation.potential)
-    origin = _options.given(options, "seed", "initial")
-    solution = ac.Solution(t, u, energy, grid, equation, f"iinn-{model.scheme}", model.dt, **origin)
-    solution.save(options.out, overwrite=options.overwrite)
-    print(f"{options.out}: u of shape {tuple(u.shape)}, until t = {t[-1]:g}")
+    settings = _options.given(options, "steps", "every", "dt", "overwrite", "seed", "initial")
+    with time_bar(0, t_end) as progress:
+        model.to(device).record(options.out, u0, grid=grid, equation=equation, progress=progress, **settings)
+    print(f"{options.out}: u of shape {StoredRun(options.out).shape}, until t = {t_end:g}")

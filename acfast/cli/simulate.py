@@ -54,9 +54,8 @@ def run(options: argparse.Namespace) -> None:
         if hasattr(interrupt, "__notes__"):  # which tell what the file holds
             interrupt.add_note(f"continue with: acfast simulate --resume {shlex.quote(str(out))}")
         raise
-    stored = StoredRun(out)
-    shape = (*stored.batch, len(stored.t), *stored.grid.shape)
-    print(f"{out}: u of shape {shape} up to t = {stored.t[-1]:g}, in {time.perf_counter() - started:.2f} s")
+    stored, seconds = StoredRun(out), time.perf_counter() - started
+    print(f"{out}: u of shape {stored.shape} up to t = {stored.t[-1]:g}, in {seconds:.2f} s")
 
 
 def _start(options: argparse.Namespace) -> None:

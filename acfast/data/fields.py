@@ -17,7 +17,7 @@ from acfast.data.folders import load
 from acfast.data.images import IMAGES, read_image
 from acfast.potentials import BulkEnergy
 
-ARRAYS, RUNS = (".npy", ".npz", ".mat"), (".h5", ".hdf5")
+ARRAYS, RUNS = (".npy", ".npz", ".mat"), (".h5", ".hdf5", ".latest")
 
 
 def read_field(

@@ -14,6 +14,7 @@ import torch
 
 from acfast import _checks
 from acfast._output import PathLike
+from acfast.data.damage import open_with_care
 from acfast.data.description import PARAMETERS, Description, read_equation, read_grid
 from acfast.data.layout import ENERGY, FIELD, FORMAT_VERSION, MEMBER, METHOD, TIME
 from acfast.solution import Solution
@@ -36,6 +37,7 @@ class StoredRun:
     Attributes:
         description: The attribute `acfast_run`.
         t: The times of the frames that were written to the end.
+        shape: That of the field over those frames.
         planned: How many frames the file has room for.
         first_member: Where a shard starts in its data set.
     """
@@ -43,22 +45,27 @@ class StoredRun:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).absolute()
         Path(path).open("rb").close()  # for the system's own words on a file that is missing or locked away
-        with self.open() as file:
+        with self._naming_damage(), open_with_care(path) as file:
             require_known_format(self.path, file.attrs.get("acfast_format"))
             self.description: Description = json.loads(file.attrs["acfast_run"])
-            times = file[TIME][()]
-            self.members, self.planned = file[FIELD].shape[:2]
+            times, field = file[TIME][()], file[FIELD]
+            (self.members, self.planned), self.dtype = field.shape[:2], field.dtype
             self.first_member = int(file[MEMBER][0]) if "dataset" in self.description else None
-            self.dtype = file[FIELD].dtype
         self.t = times[np.logical_and.accumulate(~np.isnan(times))]
         self.batch, self.grid = tuple(self.description["batch"]), read_grid(self.description)
+        self.shape = (*self.batch, len(self.t), *self.grid.shape)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[h5py.File]:
+        """The file, for its arrays."""
+        with self._naming_damage(), h5py.File(self.path, "r", locking=False) as file:
+            yield file
+
+    @contextlib.contextmanager
+    def _naming_damage(self) -> Iterator[None]:
         try:
-            with h5py.File(self.path, "r", locking=False) as file:
-                yield file
-        except (OSError, KeyError) as error:
+            yield
+        except (OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
             raise ValueError(f"{self.path} is damaged or not an HDF5 file: {error}") from error
 
     def frames(self, selection: slice = ALL) -> slice:

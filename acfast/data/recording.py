@@ -46,9 +46,22 @@ def record(
     frames = trajectory(equation, grid, u0, t_end, watch=latest.watch, **options)
     start = dataclasses.replace(opening(next(frames), equation, grid, options), seed=seed, initial=initial)
     total, notes = _schedule(start, 1, t_end, options.get("save_every"))
-    with _new_file(Path(path), overwrite, start, [start], total, notes) as writer:
+    record_frames(Path(path), overwrite, start, frames, total, notes, latest)
+
+
+def record_frames(
+    path: Path,
+    overwrite: bool,
+    start: Solution,
+    frames: Iterator[Frame],
+    total: int,
+    notes: Description,
+    latest: Latest,
+) -> None:
+    """Write a run of `total` frames, from any source: its `start`, and then the other `frames` as they come."""
+    with _new_file(path, overwrite, start, [start], total, notes) as writer:
         latest.clear()
-        _stream(Path(path), writer, frames, 1, notes, latest)
+        _stream(path, writer, frames, 1, notes, latest)
 
 
 def resume(
@@ -188,7 +201,7 @@ def _new_file(
     path: Path, overwrite: bool, like: Solution, blocks: Iterable[Solution], frames: int, notes: Description
 ) -> Iterator[Writer]:
     """A file with room for `frames`, which takes the name `path` only when it holds the `blocks`."""
-    require_disk_space(path, frames * like.u.nbytes, "make room, or raise save_every")
+    require_disk_space(path, frames * like.u.nbytes, "make room, or save fewer frames")
     bones, done = skeleton(like, like.batch, frames, notes), 0
     with contextlib.ExitStack() as stack:
         with whole_or_nothing(path, overwrite) as partial:

@@ -5,7 +5,6 @@ the file ever changes, and neither a kill nor a full disk can damage it. A frame
 """
 
 import math
-import os
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
@@ -14,6 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from acfast._output import PathLike, whole_or_nothing
+from acfast.data.damage import END_MARK
 from acfast.data.description import Description
 from acfast.data.disk import PAGE, put, put_past_cache
 from acfast.data.layout import ENERGY, FIELD, TIME, Skeleton, as_array, skeleton
@@ -41,8 +41,10 @@ class Writer:
         self._put = put_past_cache if past_cache else put
         offset, shape, dtype = self.slots[FIELD]
         self.members, self.frames = shape[:2]
-        put(self._descriptor, 0, np.frombuffer(bones.start, np.uint8))
-        file.truncate(max(file.seek(0, os.SEEK_END), offset + math.prod(shape) * dtype.itemsize))
+        if bones.start:  # a new file
+            end = max(len(bones.start), offset + math.prod(shape) * dtype.itemsize)
+            put(self._descriptor, 0, np.frombuffer(bones.start, np.uint8))
+            put(self._descriptor, end, np.frombuffer(END_MARK, np.uint8))
 
     def write(self, name: str, index: Sequence[int], values: Any) -> None:
         """Lay `values` end to end in the array `name`, from `index` of its leading axes on."""

@@ -1,6 +1,7 @@
 """Trained models as HDF5 files, which hold settings and numbers but no code."""
 
 import importlib
+import io
 import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ import torch
 
 import acfast
 from acfast._output import PathLike, whole_or_nothing
+from acfast.data.damage import END_MARK, open_with_care
 from acfast.nn.training import History, seeded
 
 FORMAT_VERSION = 1
@@ -47,7 +49,7 @@ class Model(torch.nn.Module):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a file that `acfast.nn.load` reads. An existing file is replaced only if `overwrite`."""
-        with whole_or_nothing(path, overwrite) as partial, h5py.File(partial, "w") as file:
+        with h5py.File(image := io.BytesIO(), "w") as file:
             file.attrs.update(
                 acfast_model_format=FORMAT_VERSION,
                 acfast_version=acfast.__version__,
@@ -59,19 +61,21 @@ class Model(torch.nn.Module):
                 group = file.create_group(title)
                 for name, values in arrays.items():
                     group.create_dataset(name, data=values, fletcher32=np.size(values) > 1)
+        with whole_or_nothing(path, overwrite) as partial:
+            partial.write_bytes(image.getvalue() + END_MARK)
 
 
 def load(path: PathLike) -> Any:
     """Read a model that `save` or `acfast train` wrote, onto the CPU. Nothing in the file is run."""
     Path(path).open("rb").close()  # for the system's own words on a file that is missing or locked away
     try:
-        with h5py.File(path, "r") as file:
+        with open_with_care(path) as file:
             version, kind = file.attrs.get("acfast_model_format"), file.attrs.get("kind")
             if version == FORMAT_VERSION and kind in _MODULES:
                 return _read(file, kind)
     except (OSError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged or not a model file: {error}") from error
-    if version is None:
+    if version is None or kind is None:
         raise ValueError(f"{path} is an HDF5 file, but not a model; acfast.load reads runs and data sets")
     raise ValueError(
         f"{path} holds a model of the kind {kind!r} in format version {version}, and this acfast reads "

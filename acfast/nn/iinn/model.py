@@ -1,14 +1,20 @@
 """The trained model: steps of an IMEX scheme around a learned resolvent."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from acfast import _checks, ops
+from acfast._output import PathLike
 from acfast.data.description import describe_equation, describe_grid, read_equation, read_grid
+from acfast.data.latest import Latest
+from acfast.data.recording import opening, record_frames
+from acfast.data.writing import Frame
 from acfast.equations import CahnHilliard, Equation
 from acfast.grid import Grid
 from acfast.nn.iinn import scope, stepping
@@ -118,35 +124,77 @@ class IINN(Model):
             SolverError: If the field stops being finite.
         """
         equation, grid = self._problem(equation, grid, dt)
-        steps, every = _checks.integer("steps", steps), _checks.integer("every", every, least=1)
+        start, dtype = self._start(u0, equation, grid)
+        axis, count = start.ndim - grid.ndim, _frame_count(steps, every)
+        size = count * start.numel() * dtype.itemsize * start.is_cpu
+        _checks.fits_in_memory(f"{count} frames", size, "keep fewer with every")
+        states = self._march(scope.flow_of(equation, grid, start), start, dtype, steps, progress)
+        kept = (u for done, u in enumerate(states) if done % every == 0 or done == steps)
+        if is_tracked(start):
+            return torch.stack(list(kept), axis).to(dtype)
+        frames = start.new_empty(*start.shape[:axis], count, *grid.shape, dtype=dtype)
+        with torch.no_grad():
+            for i, u in enumerate(kept):
+                frames.select(axis, i).copy_(u)
+        return like(u0, frames)
+
+    @torch.no_grad()
+    def record(
+        self,
+        path: PathLike,
+        u0: Any,
+        steps: int,
+        *,
+        every: int = 1,
+        grid: Grid | None = None,
+        equation: Equation | None = None,
+        dt: float | None = None,
+        progress: Callable[[float], object] | None = None,
+        overwrite: bool = False,
+        seed: int | None = None,
+        initial: str | None = None,
+    ) -> None:
+        """`rollout`, with the frames written to `path` as they come, as in `acfast.data.record`."""
+        problem, where = self._problem(equation, grid, dt)
+        start, dtype = self._start(u0, problem, where)
+        count, latest = _frame_count(steps, every), Latest(Path(path), problem)
+
+        def frames() -> Iterator[Frame]:
+            states = self._march(scope.flow_of(problem, where, start), start, dtype, steps, progress)
+            for done, state in enumerate(states):
+                field = functools.partial(_finite, state, dtype, done)
+                latest.watch(done * self.dt, field)
+                if done % every == 0 or done == steps:
+                    yield done * self.dt, (u := field()), ops.energy(u, where, problem.eps, problem.potential)
+
+        first = opening(
+            next(later := frames()), problem, where, {"scheme": f"iinn-{self.scheme}", "dt": self.dt}
+        )
+        first = dataclasses.replace(first, seed=seed, initial=initial)
+        record_frames(Path(path), overwrite, first, later, count, {}, latest)
+
+    def _start(self, u0: Any, equation: Equation, grid: Grid) -> tuple[Tensor, torch.dtype]:
         start, dtype = self._state(u0, grid, "u0")
         if not (start.detach().abs() <= min(equation.potential.limit, torch.finfo(dtype).max)).all():
             raise ValueError("u0 must be finite, and lie where the potential is defined")
-        axis, count = start.ndim - grid.ndim, -(-steps // every) + 1
-        size = count * start.numel() * dtype.itemsize * start.is_cpu
-        _checks.fits_in_memory(f"{count} frames", size, "keep fewer with every")
+        return start, dtype
 
-        def kept() -> Iterator[Tensor]:
-            yield start
-            states = self._states(scope.flow_of(equation, grid, start), start)
-            for done, u in zip(range(1, steps + 1), states, strict=False):
-                if (done % 64 == 0 or done == steps) and not u.to(dtype).isfinite().all():
-                    raise SolverError(
-                        f"the rollout stopped being finite by step {done}; u0 may lie far outside the wells "
-                        "of the potential, and a model trained with more substeps would be more stable"
-                    )
-                if progress:
-                    progress(done * self.dt)
-                if done % every == 0 or done == steps:
-                    yield u
-
-        if is_tracked(start):
-            return torch.stack(list(kept()), axis).to(dtype)
-        frames = start.new_empty(*start.shape[:axis], count, *grid.shape, dtype=dtype)
-        with torch.no_grad():
-            for i, u in enumerate(kept()):
-                frames.select(axis, i).copy_(u)
-        return like(u0, frames)
+    def _march(
+        self,
+        flow: Flow,
+        start: Tensor,
+        dtype: torch.dtype,
+        steps: int,
+        progress: Callable[[float], object] | None,
+    ) -> Iterator[Tensor]:
+        """`start`, and the field after each of the `steps`."""
+        yield start
+        for done, u in zip(range(1, steps + 1), self._states(flow, start), strict=False):
+            if done % 64 == 0 or done == steps:
+                _finite(u, dtype, done)
+            if progress:
+                progress(done * self.dt)
+            yield u
 
     def _problem(
         self, equation: Equation | None, grid: Grid | None, dt: float | None
@@ -219,3 +267,16 @@ class IINN(Model):
             return push + linear(u + push)
 
         return change
+
+
+def _frame_count(steps: int, every: int) -> int:
+    return 1 + len(range(0, _checks.integer("steps", steps), _checks.integer("every", every, least=1)))
+
+
+def _finite(u: Tensor, dtype: torch.dtype, done: int) -> Tensor:
+    if not (field := u.to(dtype)).isfinite().all():
+        raise SolverError(
+            f"the rollout stopped being finite by step {done}; u0 may lie far outside the wells "
+            "of the potential, and a model trained with more substeps would be more stable"
+        )
+    return field
