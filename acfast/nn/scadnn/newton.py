@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-_ATTEMPTS = 40
+_ATTEMPTS, _BLOCKS = 40, 4
 
 
 class GaussNewton(torch.optim.Optimizer):
@@ -42,21 +42,23 @@ class GaussNewton(torch.optim.Optimizer):
         gradient = parameters_to_vector(p.grad for p in parameters)
         jacobian, weighted = self.linearise()
         with torch.no_grad():
-            start, before, matrix = parameters_to_vector(parameters), self.outputs(), jacobian @ weighted.T
-        identity = torch.eye(len(start)).to(start)
+            start, before = parameters_to_vector(parameters), self.outputs()
+            matrix = _lower_blocks(jacobian, weighted)
+        diagonal = matrix.diagonal().clone()
 
         self.damping = max(self.damping, self.least_damping)
         for _ in range(_ATTEMPTS):
-            factor, indefinite = torch.linalg.cholesky_ex(matrix + self.damping * identity)
+            torch.add(diagonal, self.damping, out=matrix.diagonal())
+            factor, indefinite = torch.linalg.cholesky_ex(matrix)
             if not indefinite:
                 with torch.no_grad():
-                    step = -torch.cholesky_solve(gradient[:, None], factor)[:, 0]
-                    expected = -step @ (gradient + matrix @ step / 2)
+                    step = -_solve(factor, gradient)
+                    expected = step @ (self.damping * step - gradient) / 2
                     if expected <= torch.finfo(start.dtype).eps * loss.abs():
                         break
                     vector_to_parameters(start + step, parameters)
                     bend = weighted @ (self.outputs() - before - step @ jacobian)
-                    step -= torch.cholesky_solve(bend[:, None], factor)[:, 0]
+                    step -= _solve(factor, bend)
                     vector_to_parameters(start + step, parameters)
                 if (gain := (loss - closure()) / expected) > 0:
                     self.damping *= 0.1 if gain > 0.9 else 1 / 3 if gain > 0.6 else 1 if gain > 0.2 else 2
@@ -64,3 +66,17 @@ class GaussNewton(torch.optim.Optimizer):
             self.damping *= 3
         vector_to_parameters(start, parameters)
         return loss
+
+
+def _lower_blocks(a: Tensor, b: Tensor) -> Tensor:
+    """As much of the symmetric `a bᵀ` as Cholesky's method reads."""
+    product, size = a.new_zeros(len(a), len(a)), -(-len(a) // _BLOCKS)
+    for end in range(size, len(a) + size, size):
+        product[end - size : end, :end] = a[end - size : end] @ b[:end].T
+    return product
+
+
+def _solve(factor: Tensor, rhs: Tensor) -> Tensor:
+    """`cholesky_solve`, without its copy of the factor."""
+    half = torch.linalg.solve_triangular(factor, rhs[:, None], upper=False)
+    return torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]

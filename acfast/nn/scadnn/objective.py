@@ -151,6 +151,6 @@ class Energy(Objective):
             slips.append((self.averages @ u - levels) / problem.half)
         if hold.balance is not None:
             # Unlike the mean, this is flat at the wells, so only moving an interface can change it.
-            phase = torch.sin(math.pi / 2 * ((u - problem.middle) / problem.half).clamp(-1, 1))
-            slips.append(phase.mean()[None] - hold.balance)
+            angle = (u - problem.middle) * (math.pi / 2 / problem.half)
+            slips.append(angle.clamp(-math.pi / 2, math.pi / 2).sin().sum()[None] / len(u) - hold.balance)
         return torch.cat(slips)

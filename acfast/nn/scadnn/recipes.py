@@ -97,9 +97,9 @@ def named(name: str, grid: Grid, layers: float = 1) -> Recipe:
         return Recipe() if grid.ndim == 1 else Recipe(hidden=(100,) * 5, activation="tanh", epochs=20_000)
     line, walls = grid.ndim == 1, grid.has_fixed_walls
     return Recipe(
-        hidden=(max(16, round(4 * layers)), 16 if line or walls else 12),
+        hidden=(max(16, round((2.5 if line else 4) * layers)), 16 if line or walls else 12),
         activation="tanh",
-        spread=max(2.0, layers),
+        spread=max(2.0, 2 * layers - 2 if line else layers),
         embedding=True,
         scaling=False,
         dtype=torch.float64,

@@ -1,6 +1,7 @@
 """Takes a network through its stages: pretraining, then the energy from wide interfaces down to thin ones."""
 
 import math
+from collections.abc import Callable
 
 import torch
 
@@ -11,11 +12,13 @@ from acfast.nn.scadnn.newton import GaussNewton
 from acfast.nn.scadnn.objective import Energy, Hold, Objective, Pretraining
 from acfast.nn.scadnn.problem import Problem
 from acfast.nn.scadnn.recipes import Recipe
+from acfast.nn.scadnn.result import judge
 from acfast.nn.scadnn.start import Start
 from acfast.nn.training import History, Progress, fit, seeded
 
 _SHARPENING = 1.7  # ε falls by at most this factor from stage to stage
 _EARLY_RESOLUTION, _EARLY_CHANGE, _EARLY_EPOCHS = 0.6, 1e-4, 0.3  # for the stages before the last
+_BETWEEN_VERDICTS = 10  # epochs
 
 
 class Trainer:
@@ -51,10 +54,9 @@ class Trainer:
         grid = self._resolving(widening, _EARLY_RESOLUTION * recipe.resolution, trim=False)
         if start:
             self._pretrain(grid, start.outline(grid, widening * problem.width), problem.half)
-        # The first stage chooses between patterns whose energies differ little, so it is as strict as can be.
-        self._minimise(
-            recipe.changed(min_change=max(recipe.min_change, 1e-7), **opening), grid, widening, hold
-        )
+        # Unless interfaces are held, the first stage chooses between patterns whose energies differ little.
+        first = early if hold.interfaces else recipe.changed(min_change=max(recipe.min_change, 1e-7))
+        self._minimise(first.changed(**opening), grid, widening, hold)
         for stage in range(1, count + 1):
             factor = widening ** (1 - stage / count)
             grid = self._resolving(factor, _EARLY_RESOLUTION * recipe.resolution)
@@ -68,10 +70,15 @@ class Trainer:
         return self._minimise(self.recipe.changed(variance_weight=0), grid, 1.0, hold)
 
     def refine(self, hold: Hold) -> None:
-        """The last stage again, with a stricter end and about 3 times the points, to expose what lay between them."""
+        """The last stage again until it converges, on about 3 times the points, to expose what lay between them."""
         grid = self.problem.regrid([_smooth(n * 3 ** (1 / self.grid.ndim)) for n in self.grid.shape])
+        recipe = self.recipe.changed(variance_weight=0, min_change=self.recipe.min_change / 100)
         self._minimise(
-            self.recipe.changed(variance_weight=0, min_change=self.recipe.min_change / 100), grid, 1.0, hold
+            recipe,
+            grid,
+            1.0,
+            hold,
+            lambda: judge(self.network, self.problem, grid, recipe.tolerance).converged,
         )
 
     def _new_network(self) -> Network:
@@ -107,19 +114,30 @@ class Trainer:
         history = self._fit(objective, self.recipe.pretrain_epochs, 1e-5 if self.recipe.resolution else 0.0)
         self.history.setdefault("pretraining", []).extend(history["loss"])
 
-    def _minimise(self, recipe: Recipe, grid: Grid, widening: float, hold: Hold) -> list[float]:
+    def _minimise(
+        self,
+        recipe: Recipe,
+        grid: Grid,
+        widening: float,
+        hold: Hold,
+        enough: Callable[[], bool] | None = None,
+    ) -> list[float]:
         objective = Energy(self.network, self.problem, recipe, grid, widening, hold)
         # An interface's share of the volume, and so of the loss, goes with its width.
         thinness = objective.thinness if recipe.resolution else 1.0
-        history = self._fit(objective, recipe.epochs, recipe.min_change * thinness)
+        history = self._fit(objective, recipe.epochs, recipe.min_change * thinness, enough)
         count = len(history["loss"])
         for name in ("loss", "energy", "boundary", "variance", "hold"):
             self.history.setdefault(name, []).extend(history.get(name, [0.0] * count))
         self.history.setdefault("eps", []).extend([objective.eps] * count)
         return objective.forces()
 
-    def _fit(self, objective: Objective, epochs: int, min_change: float) -> History:
+    def _fit(
+        self, objective: Objective, epochs: int, min_change: float, enough: Callable[[], bool] | None = None
+    ) -> History:
         def settled(history: History) -> bool:
+            if enough and len(history["loss"]) % _BETWEEN_VERDICTS == 0 and enough():
+                return True
             recent = history["loss"][-self.recipe.patience - 1 :]
             return len(recent) > self.recipe.patience and max(recent) - min(recent) < min_change
 
