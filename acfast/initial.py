@@ -53,11 +53,11 @@ def smooth(
     linear = _homogeneous(require_grid(grid))
 
     def member(rng: np.random.Generator) -> np.ndarray:
-        u = rng.standard_normal(grid.shape)
+        field = torch.from_numpy(rng.standard_normal(grid.shape))
         for _ in range(3):
-            u = ops.resolvent(u, linear, length**2)
-        scaled: np.ndarray = u * (amplitude / np.abs(u).max()) + mean
-        return scaled
+            field = ops.resolvent(field, linear, length**2)
+        u = field.numpy()
+        return u * (amplitude / np.abs(u).max()) + mean
 
     return _draw(grid, batch, seed, dtype, member)
 
@@ -78,17 +78,20 @@ def droplets(
     """
     eps, count, sides = _checks.positive("eps", eps), _checks.integer("count", count, least=1), _sides(grid)
     radii = (0.05 * min(sides), 0.2 * min(sides)) if radius is None else _checks.interval("radius", radius)
-    coords = _open_coords(grid)
+    coords, (lows, highs) = _open_coords(grid), np.array([*grid.bounds, radii]).T
+    width = math.sqrt(2) * eps
 
     def member(rng: np.random.Generator) -> np.ndarray:
-        depth = np.full(grid.shape, -np.inf)
-        for _ in range(count):
-            squared = np.zeros(())
-            for x, bounds, side, bc in zip(coords, grid.bounds, sides, grid.bc, strict=True):
-                gap = np.abs(x - rng.uniform(*bounds))
-                squared = squared + (np.minimum(gap, side - gap) if bc == "periodic" else gap) ** 2
-            depth = np.maximum(depth, rng.uniform(*radii) - np.sqrt(squared))
-        return np.tanh(depth / (math.sqrt(2) * eps))
+        *centres, sizes = (lows + (highs - lows) * rng.random((count, grid.ndim + 1))).T
+        squares = []  # along each axis, of the distance from each centre
+        for x, centre, side, bc in zip(coords, centres, sides, grid.bc, strict=True):
+            gap = np.abs(np.subtract.outer(centre, x))
+            squares.append((np.minimum(gap, side - gap) if bc == "periodic" else gap) ** 2)
+        depths = (
+            size - np.sqrt(functools.reduce(np.add, parts))
+            for size, *parts in zip(sizes, *squares, strict=True)
+        )
+        return np.tanh(functools.reduce(np.maximum, depths) / width)
 
     return _draw(grid, batch, seed, dtype, member)
 
@@ -177,6 +180,7 @@ def _homogeneous(grid: Grid) -> Grid:
     return Grid(grid.shape, bc=walls, spacing=grid.spacing)
 
 
+@functools.lru_cache(maxsize=1)
 def _open_coords(grid: Grid) -> tuple[np.ndarray, ...]:
     return np.ix_(*(grid.points(axis).numpy() for axis in range(grid.ndim)))
 
@@ -197,12 +201,11 @@ def _draw(
         raise TypeError(f"dtype must be a floating-point torch dtype, not {dtype!r}")
     seeds = np.random.SeedSequence(None if seed is None else _checks.integer("seed", seed))
     dtype = dtype or torch.get_default_dtype()
-    _checks.fits_in_memory(
-        "the field",
-        math.prod(shape) * require_grid(grid).size * dtype.itemsize,
-        "use a smaller grid or batch",
-    )
-    fields = torch.empty(math.prod(shape), *grid.shape, dtype=dtype, device="cpu")
-    for i in range(len(fields)):
-        fields[i] = torch.from_numpy(member(np.random.default_rng(seeds.spawn(1)[0])))
-    return fields.view(*shape, *grid.shape)
+    # NumPy stores a small member far sooner than torch, which also rounds to half precision by way of float32.
+    stored = np.dtype(np.float64 if dtype == torch.float64 else np.float32)
+    size = math.prod(shape) * require_grid(grid).size * stored.itemsize
+    _checks.fits_in_memory("the field", size, "use a smaller grid or batch")
+    fields = np.empty((math.prod(shape), *grid.shape), stored)
+    for field in fields:
+        field[...] = member(np.random.default_rng(seeds.spawn(1)[0]))
+    return torch.from_numpy(fields.reshape(shape + grid.shape)).to(dtype)
