@@ -35,6 +35,17 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def assert_statistics(folder, fields):
+    expected = {}
+    for suffix, u in {"": fields.double().numpy(), "_delta": np.diff(fields.double(), axis=1)}.items():
+        expected |= {
+            f"mean{suffix}": u.mean(),
+            f"std{suffix}": u.std(),
+            f"rms{suffix}": np.sqrt(np.mean(u**2)),
+        }
+    assert ac.data.statistics(folder) == pytest.approx(expected, rel=1e-5)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return generate(tmp_path_factory.mktemp("data") / "a set", threads=1)
@@ -65,14 +76,12 @@ def test_splits_partition_the_members_and_statistics_are_of_train(folder, whole)
     assert (len(train), len(valid), len(test)) == (12, 4, 4)
     assert torch.equal(torch.cat([train, valid, test]), whole.u)
     assert torch.equal(ac.load(folder / "data" / "test").u, test)
-    expected = {}
-    for suffix, u in {"": train.double().numpy(), "_delta": np.diff(train.double(), axis=1)}.items():
-        expected |= {
-            f"mean{suffix}": u.mean(),
-            f"std{suffix}": u.std(),
-            f"rms{suffix}": np.sqrt(np.mean(u**2)),
-        }
-    assert ac.data.statistics(folder) == pytest.approx(expected, rel=1e-5)
+    assert_statistics(folder, train)
+
+
+@pytest.mark.parametrize("method", [{"scheme": "imex-euler", "dt": 0.05}, {"dt": 0.05}, {"scheme": "sdirk3"}])
+def test_statistics_hold_for_each_kind_of_step(method, tmp_path):
+    assert_statistics(tmp_path, ac.load(generate(tmp_path, 2, split=None, **method)).u)
 
 
 @given(start=st.none() | st.integers(-25, 25), stop=st.none() | st.integers(-25, 25), step=st.integers(1, 9))

@@ -18,7 +18,7 @@ from acfast._progress import progress_bar
 from acfast.data import folders
 from acfast.data.description import differences
 from acfast.data.layout import EPS, Skeleton, skeleton
-from acfast.data.moments import MOMENTS, add_moments, write_statistics
+from acfast.data.moments import MOMENTS, counted, write_statistics
 from acfast.data.plan import Initial, Plan, Shard
 from acfast.data.recording import require_disk_space
 from acfast.data.writing import Frame, Stream, Writer
@@ -181,19 +181,17 @@ class _Crew:
             writer = Writer(file, bones, past_cache=True)
             for chunk in plan.chunks(shard):
                 rows = range(chunk.start - shard.members.start, chunk.stop - shard.members.start)
-                self._drain(writer, self._solve(chunk, advance), rows, moments)
+                self._drain(writer, counted(self._solve(chunk, advance), moments), rows)
             rest = {EPS: plan.equation(shard.members).eps, MOMENTS: moments}
             for name, values in (plan.particulars(shard.members) | rest).items():
                 writer.write(name, (), values)
 
-    def _drain(self, writer: Writer, frames: Iterator[Frame], rows: range, moments: np.ndarray) -> None:
+    def _drain(self, writer: Writer, frames: Iterator[Frame], rows: range) -> None:
         stream = Stream(writer, frames, rows, memory=getattr(self._own, "memory", None))
-        self._own.memory, before = stream.memory, None
+        self._own.memory = stream.memory
         while not stream.finished:
             with self._solving:
                 stream.gather()
-            add_moments(moments, stream.block, before)
-            before = stream.block[:, -1].copy()
             stream.flush()
 
     def _solve(self, chunk: range, advance: Callable[[float], object]) -> Iterator[Frame]:

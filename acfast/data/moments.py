@@ -1,7 +1,7 @@
 """The mean and spread of a field, and of its change from frame to frame, under The Well's names."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import h5py
@@ -12,11 +12,10 @@ from torch import Tensor
 
 from acfast._output import PathLike, whole_or_nothing
 from acfast.data.folders import STATISTICS
+from acfast.data.writing import Frame
 
 MOMENTS = "acfast/moments"
 """In a shard: the count, sum and sum of squares of the field, and in a second row those of its change."""
-
-_CACHE_BYTES = 2**20
 
 
 def statistics(folder: PathLike) -> dict[str, float]:
@@ -26,19 +25,17 @@ def statistics(folder: PathLike) -> dict[str, float]:
     }
 
 
-def add_moments(moments: np.ndarray, block: np.ndarray, before: np.ndarray | None) -> None:
-    """Count a `block` of shape `(members, frames, ...)`, and its change from the frame `before` it, if any."""
-    step = max(1, _CACHE_BYTES // block[0].nbytes)
-    scratch = torch.empty_like(torch.from_numpy(block[:step, 1:]))
-    for start in range(0, len(block), step):
-        u = torch.from_numpy(block[start : start + step])
-        sums = u.flatten(2).sum(-1).numpy().sum(0, dtype=np.float64)
-        moments[0] += u.numel(), sums.sum(), _sum_of_squares(u)
-        change = torch.sub(u[:, 1:], u[:, :-1], out=scratch[: len(u)])
-        moments[1] += change.numel(), sums[-1] - sums[0], _sum_of_squares(change)
-    if before is not None:
-        change = torch.from_numpy(block[:, 0] - before)
-        moments[1] += change.numel(), float(change.sum()), _sum_of_squares(change)
+def counted(frames: Iterator[Frame], moments: np.ndarray) -> Iterator[Frame]:
+    """Pass on `frames` of a batch, and add each to `moments` while it is still in the cache."""
+    before, change, total_before = None, None, 0.0
+    for t, u, energy in frames:
+        total = u.sum().item()
+        moments[0] += u.numel(), total, _sum_of_squares(u)
+        if before is not None:
+            change = torch.sub(u, before, out=change)
+            moments[1] += u.numel(), total - total_before, _sum_of_squares(change)
+        before, total_before = u, total
+        yield t, u, energy
 
 
 def write_statistics(folder: Path, shards: Iterable[Path]) -> None:
@@ -56,4 +53,6 @@ def write_statistics(folder: Path, shards: Iterable[Path]) -> None:
 
 
 def _sum_of_squares(u: Tensor) -> float:
-    return float(np.square(torch.linalg.vector_norm(u, dim=-1).numpy()).sum(dtype=np.float64))
+    """In rows that are long enough to be quick, and short enough to be accurate in float32."""
+    rows = u.flatten(-2) if u.shape[-2] * u.shape[-1] <= 2**14 else u
+    return float(np.square(torch.linalg.vector_norm(rows, dim=-1).numpy(force=True)).sum(dtype=np.float64))

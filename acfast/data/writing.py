@@ -111,14 +111,9 @@ class Stream:
             if due and self._next + len(self._times) < self._writer.frames:
                 break
 
-    @property
-    def block(self) -> np.ndarray:
-        """The fields that are gathered but not yet written, `(members, frames, ...)`."""
-        return self._u[:, : len(self._times)]
-
     def flush(self) -> None:
         if count := len(self._times):
             self._writer.write_frames(
-                self._members.start, self._next, self._times, self.block, self._energy[:, :count]
+                self._members.start, self._next, self._times, self._u[:, :count], self._energy[:, :count]
             )
             self._next, self._times = self._next + count, []
