@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib import animation
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -126,9 +128,8 @@ def _animate(figure: Figure, run: Solution, frames: list[int], path: Path) -> No
         show = [image.set_data for image in images]
     _draw_energy(curve, run, frames[:1])
     title = figure.suptitle("t")
-    figure.draw_without_rendering()
-    figure.set_layout_engine(None)  # or the panels would jitter with the title
-    with writer.saving(figure, path, dpi=100), progress_bar(len(frames), unit="frame") as bar:
+    _freeze(figure, [title, curve.lines[-1], *panels[0].lines])
+    with writer.saving(figure, path, dpi=figure.dpi), progress_bar(len(frames), unit="frame") as bar:
         for frame in frames:
             for update, cut in zip(show, _cuts(as_array(run.u[frame])), strict=True):
                 update(cut)
@@ -136,6 +137,21 @@ def _animate(figure: Figure, run: Solution, frames: list[int], path: Path) -> No
             title.set_text(_caption(run, frame))
             writer.grab_frame()
             bar.update()
+
+
+def _freeze(figure: Figure, moving: list[Artist]) -> None:
+    """Fix the layout, and turn the ticks and labels into a backdrop. Drawing them takes most of a frame's time."""
+    figure.set_dpi(100)
+    figure.draw_without_rendering()
+    figure.set_layout_engine(None)
+    for part in moving:
+        part.set_visible(False)
+    (canvas := FigureCanvasAgg(figure)).draw()
+    figure.figimage(np.array(canvas.buffer_rgba()), origin="upper", zorder=-1)
+    for part in (part for axes in figure.axes for part in (axes.xaxis, axes.yaxis, axes.patch)):
+        part.set_visible(False)
+    for part in moving:
+        part.set_visible(True)
 
 
 def _panels(figure: Figure, count: int) -> list[Axes]:
