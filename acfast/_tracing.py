@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _get_tracing_state,
+    _has_storage,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -16,3 +22,8 @@ def is_intercepted() -> Any:
         or _len_torch_dispatch_stack()
         or _get_tracing_state()
     )
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether nothing intercepts, and `tensor` stands for no batch of others, as in a vectorised Jacobian."""
+    return not is_intercepted() and _has_storage(tensor)

@@ -17,7 +17,7 @@ from acfast._tracing import is_intercepted
 from acfast.grid import Code
 
 MAX_DEGREE = 16
-_DOUBLE_WELL, _POLYNOMIAL = 1.0, 2.0  # Potential::Form in csrc/core/potential.h
+_DOUBLE_WELL, _POLYNOMIAL, _FLORY_HUGGINS = 1.0, 2.0, 3.0  # as in `decode_potential` of csrc/arguments.h
 
 
 class BulkEnergy(abc.ABC):
@@ -25,6 +25,9 @@ class BulkEnergy(abc.ABC):
 
     limit: ClassVar[float] = math.inf
     """F is defined for `|u|` up to this."""
+
+    code: Code = ()
+    """Empty unless the kernels know this potential."""
 
     def __call__(self, u: Any) -> Any:
         """`F(u)`, for a number, array or tensor."""
@@ -193,6 +196,7 @@ class FloryHuggins(_InTorch):
     def __post_init__(self) -> None:
         object.__setattr__(self, "theta", _checks.positive("theta", self.theta))
         object.__setattr__(self, "theta_c", _checks.real("theta_c", self.theta_c))
+        object.__setattr__(self, "code", (_FLORY_HUGGINS, self.theta, self.theta_c))
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if order == 0:
@@ -269,12 +273,14 @@ DEFAULT = DoubleWell()
 FLAT = Polynomial([0.0])
 
 
-def decode(code: Code) -> Polynomial:
+def decode(code: Code) -> BulkEnergy:
     if len(code) == 4 and code[0] == _DOUBLE_WELL:
         return DoubleWell(code[1:3], code[3])
     if len(code) > 1 and code[0] == _POLYNOMIAL:
         return Polynomial(code[1:])
-    raise ValueError(f"potential must be the code of a DoubleWell or a Polynomial, not {code}")
+    if len(code) == 3 and code[0] == _FLORY_HUGGINS:
+        return FloryHuggins(*code[1:])
+    raise ValueError(f"potential must be the code of a DoubleWell, Polynomial or FloryHuggins, not {code}")
 
 
 def require_potential(potential: Any) -> BulkEnergy:

@@ -51,23 +51,26 @@ inline Grid decode_grid(py::handle sequence) {
   return grid;
 }
 
-// From `Polynomial.code`: the form and its terms. An empty code is the flat potential.
+// From `BulkEnergy.code`: the form and its terms. An empty code is the flat potential.
 inline Potential decode_potential(py::handle sequence) {
+  constexpr double flory_huggins = 3;  // followed by θ and θc
   const Numbers code(sequence);
   if (code.size() == 0) return {};
   const int terms = code.size() - 1;
+  if (code[0] == flory_huggins && terms == 2)
+    return {Potential::Form::polynomial, 3, {0, 0, -code[2] / 2}, code[1]};
   require(code[0] == double(Potential::Form::double_well)
               ? terms == 3
               : code[0] == double(Potential::Form::polynomial) && 1 <= terms && terms <= Potential::max_terms,
-          "potential must be the code of a DoubleWell or a Polynomial");
+          "potential must be the code of a DoubleWell, Polynomial or FloryHuggins");
   Potential potential{Potential::Form(int(code[0])), terms};
   for (int i = 0; i < terms; ++i) potential.term[i] = code[i + 1];
   return potential;
 }
 
-// From `Program.code` in acfast/solvers/programs.py: the start, and then for each stage and last for the
-// error, the state, the slope, the number of terms and those terms. It may refer to so many `vectors` and
-// `weights`.
+// From `Program.code` in acfast/solvers/programs.py: the start, whether it is an adjoint, and then for each
+// stage and last for the error, the state, the slope, the points, the number of terms and those terms. It may
+// refer to so many `vectors` and `weights`.
 inline Program decode_program(py::handle sequence, Index vectors, Index weights) {
   const Numbers code(sequence);
   int i = 0;
@@ -76,16 +79,31 @@ inline Program decode_program(py::handle sequence, Index vectors, Index weights)
     require(least <= number && number < end, "a program does not fit its tensors");
     return number;
   };
-  for (Program program{int(next(0, double(vectors))), 0, {}, {}};;) {
-    Stage stage{int(next(-1, double(vectors))), int(next(-1, double(vectors))), {}};
+  const auto vector = [&](double least) { return int(next(least, double(vectors))); };
+  for (Program program{vector(0), next(0, 2) > 0, 0, {}, {}};;) {
+    Stage stage{vector(-1), vector(-1), -1, {}};
+    stage.points = vector(program.adjoint && stage.slope >= 0 ? 0 : -1);
     stage.change.terms = int(next(0, Combination::max_terms + 1));
     for (int t = 0; t < stage.change.terms; ++t)
-      stage.change.term[t] = {int(next(0, double(weights))), int(next(0, double(vectors))), next(-1e9, 1e9)};
+      stage.change.term[t] = {int(next(-1, double(weights))), vector(0), next(-1e9, 1e9)};
     const bool last = stage.result() < 0;
-    require(last ? program.stages > 0 : program.stages < Program::max_stages, "a program has 1 to 5 stages");
+    require(last ? program.stages > 0 : program.stages < Program::max_stages, "a program has 1 to 10 stages");
     if (last) return program.error = stage.change, program;
     program.stage[program.stages++] = stage;
   }
+}
+
+// From the shape of a stack of weights.
+inline Folding decode_folding(py::handle weights, const Grid& grid) {
+  const py::tuple shape = torch().size.call(weights);
+  require(int(shape.size()) == 2 + grid.ndim, "weights must have the axes of their grid");
+  Folding folding;
+  for (int a = 0; a < grid.ndim; ++a) {
+    const Index n = folding.size[a] = grid.axis[a].size;
+    const Index kept = folding.kept[a] = shape[shape.size() - 1 - a].cast<Index>();
+    require(kept == n || (a > 0 && kept == n / 2 + 1), "weights must cover an axis, or its first half");
+  }
+  return folding;
 }
 
 // From `ChebyshevTableau.recurrence`: the first coefficient, and four for each later stage.

@@ -193,14 +193,17 @@ object runge_kutta(handle out, handle errors, handle model, handle vectors, hand
   Call call(decode_grid(grid), model);
   if (leaves_to_torch(call.launch.grid)) return py::none();
   const Index points = call.launch.grid.points();
-  const AnyStack x = call.stack(vectors, points, false), w = call.stack(weights, points, true),
+  const Folding folding = decode_folding(weights, call.launch.grid);
+  const AnyStack x = call.stack(vectors, points, false),
+                 w = call.stack(weights, folding.kept[0] * folding.kept[1] * folding.kept[2], true),
                  f = forcing.is_none() ? AnyStack{} : call.stack(forcing, points, true);
   const Program program = decode_program(code, x.items, w.items);
   require(f.items <= 1 || f.items == program.stages, "there must be one forcing, or one for each stage");
   const Potential F = decode_potential(potential);
   double* const numbers = call.numbers(errors);
   call.result = py::reinterpret_borrow<object>(errors);
-  return call.run([&](auto k) { k.runge_kutta(call.launch, program, {x, w, f, numbers, floor}, F); });
+  return call.run(
+      [&](auto k) { k.runge_kutta(call.launch, program, {x, w, f, numbers, floor, folding}, F); });
 }
 
 // `state` is the vector that holds u: 0 or 2.
@@ -221,11 +224,11 @@ object explicit_stages(handle out, handle errors, handle model, handle vectors, 
 }
 
 // Fills and returns `weights`. `model` is one of the `rates`, whose largest product is `fastest`.
-object exponentials(handle out, handle weights, handle model, handle rates, handle grid, double h,
-                    double fastest) {
+object exponentials(handle out, handle weights, handle model, handle rates, double h, double fastest) {
   if (refusal(out, weights, rates)) return py::none();
-  Call call(decode_grid(grid), model);
-  const Index points = call.launch.grid.points();
+  const Index points = torch().numel.integer(model) / std::max<Index>(Index(py::len(model)), 1);
+  require(points > 0, "there must be a mode");
+  Call call({1, {{points}}}, model);
   const AnyStack from = call.stack(rates, points, false), to = call.stack(weights, points, false);
   require(from.items == 2 && to.items == Exponentials::count && h * fastest < 1e300,
           "exponentials takes two rates and a finite step, and gives seven weights");

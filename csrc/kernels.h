@@ -5,6 +5,7 @@
 
 #include "core/explicit_stages.h"
 #include "core/grid.h"
+#include "core/method.h"
 #include "core/potential.h"
 #include "core/runge_kutta.h"
 
@@ -88,16 +89,23 @@ struct Step {
   Parameter alpha, dt;
   Potential potential;
   bool force_transform = false;
+
+  // The sweeps that solve a step of this `stiffness`, or zero if it takes transforms.
+  template <class T>
+  int sweeps(double stiffness) const {
+    return force_transform ? 0 : sweeps_to_round_off<T>(potential.form, stiffness);
+  }
 };
 
 // What the numbers in a `Program` refer to.
 template <class T>
 struct Vectors {
   Stack<T> vector;
-  Stack<const T> weight;   // alike in modes with the same eigenvalue
+  Stack<const T> weight;
   Stack<const T> forcing;  // added to each stage's slope, if there is any
   double* errors;          // takes each member's `relative_error`
   double floor;
+  Folding folding = {};  // of the weights
 };
 
 template <class T>

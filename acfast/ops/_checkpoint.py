@@ -3,19 +3,19 @@
 `torch.utils.checkpoint` would have to record the forward pass too, and so could not leave that to fused kernels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from acfast._tracing import is_intercepted
-from acfast.potentials import BulkEnergy, Polynomial
+from acfast.potentials import BulkEnergy
 
 
 def is_learned(potential: BulkEnergy, u: Tensor) -> bool:
     """Whether `potential` holds tensors that need gradients."""
-    return not isinstance(potential, Polynomial) and potential(u.new_zeros(1)).requires_grad
+    return not potential.code and potential(u.new_zeros(1)).requires_grad
 
 
 def checkpointed(
@@ -41,15 +41,21 @@ class _Checkpoint(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        needs, higher_order = ctx.needs_input_grad[2:], torch.is_grad_enabled()
-        with torch.enable_grad():
-            # Fresh views, since one input may derive from another.
-            inputs = [
-                n if x is None else x.view_as(x) for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)
-            ]
-            result = ctx.function(*inputs)
-        wanted = [x for x, need in zip(inputs, needs, strict=True) if need]
-        gradients = iter(
-            torch.autograd.grad(result, wanted, cotangent, create_graph=higher_order, allow_unused=True)
-        )
-        return None, None, *[next(gradients) if need else None for need in needs]
+        inputs = [n if x is None else x for x, n in zip(ctx.saved_tensors, ctx.numbers, strict=True)]
+        return None, None, *rerun(ctx.function, inputs, ctx.needs_input_grad[2:], cotangent)
+
+
+def rerun(
+    function: Callable[..., Tensor], inputs: Sequence[Any], needs: Sequence[bool], cotangent: Tensor
+) -> list[Tensor | None]:
+    """Within a backward pass, the gradients of `function(*inputs)` by those that need one."""
+    higher_order = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Fresh views, since one input may derive from another.
+        views = [x.view_as(x) if isinstance(x, Tensor) else x for x in inputs]
+        result = function(*views)
+    wanted = [x for x, need in zip(views, needs, strict=True) if need]
+    gradients = iter(
+        torch.autograd.grad(result, wanted, cotangent, create_graph=higher_order, allow_unused=True)
+    )
+    return [next(gradients) if need else None for need in needs]

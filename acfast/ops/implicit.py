@@ -16,7 +16,7 @@ from acfast.ops._checkpoint import checkpointed, is_learned
 from acfast.ops._operator import Operator, is_tracked
 from acfast.ops._plain import dot, scaled
 from acfast.ops.stencils import LAPLACIAN, bulk_slope
-from acfast.potentials import BulkEnergy, Polynomial, require_potential
+from acfast.potentials import BulkEnergy, require_potential
 
 
 def resolvent(
@@ -56,9 +56,9 @@ def imex_step(
     alpha = time * as_parameter("eps", eps, field, grid) ** 2
     if (steps := _checks.integer("steps", steps)) >= 2**48:
         raise ValueError(f"steps must be below 2**48, not {steps}")
-    if isinstance(potential, Polynomial) and not grid.spectral:
+    if require_potential(potential).code and not grid.spectral:
         return evaluate(IMEX, u, out, field, alpha, time, grid.code, potential.code, steps)
-    closed = not is_learned(require_potential(potential), field)
+    closed = not is_learned(potential, field)
     length = max(math.isqrt(steps) if is_tracked(field, alpha) else steps, 1)
     for done in range(0, steps, length):
         segment = functools.partial(_unfused_steps, grid, potential, min(length, steps - done))

@@ -15,7 +15,7 @@ from acfast.ops import _plain, _series
 from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, deliver, evaluate
 from acfast.ops._operator import Operator, grid_shape
 from acfast.ops._plain import dot, scaled
-from acfast.potentials import BulkEnergy, Polynomial, require_potential
+from acfast.potentials import BulkEnergy, require_potential
 
 _LEAN = {"backward": -1, "central": 0, "forward": 1}
 
@@ -49,17 +49,17 @@ def chemical_potential(
     """`μ = F'(u) - ε² Δu`."""
     field = as_field(u, grid)
     kappa = as_parameter("eps", eps, field, grid) ** 2
-    if isinstance(potential, Polynomial) and not grid.spectral:
+    if require_potential(potential).code and not grid.spectral:
         return evaluate(
             ENERGY_GRADIENT, u, out, field, 1 / grid.cell_volume, kappa, grid.code, potential.code
         )
-    slope = bulk_slope(field, 1.0, grid, require_potential(potential))
+    slope = bulk_slope(field, 1.0, grid, potential)
     return deliver(slope - scaled(kappa, laplacian(field, grid)), u, out)
 
 
 def bulk_slope(u: Tensor, weight: float | Tensor, grid: Grid, potential: BulkEnergy) -> Tensor:
     """`weight` times `F'(u)`, in one pass if a kernel knows the potential."""
-    if isinstance(potential, Polynomial):
+    if potential.code:
         return ENERGY_GRADIENT(u, weight / grid.cell_volume, 0.0, grid.code, potential.code)
     slope: Tensor = potential.derivative(u)
     return slope if isinstance(weight, float) and weight == 1 else scaled(weight, slope)
@@ -79,12 +79,12 @@ def energy(
     """
     field = as_field(u, grid)
     kappa = as_parameter("eps", eps, field, grid) ** 2
-    if isinstance(potential, Polynomial) and not grid.spectral:
+    if require_potential(potential).code and not grid.spectral:
         return evaluate(ENERGY, u, out, field, kappa, grid.code, potential.code)
-    if isinstance(potential, Polynomial):
+    if potential.code:
         bulk = ENERGY(field, 0.0, grid.code, potential.code)
     else:
-        bulk = require_potential(potential)(field).sum(tuple(range(-grid.ndim, 0))) * grid.cell_volume
+        bulk = potential(field).sum(tuple(range(-grid.ndim, 0))) * grid.cell_volume
     if grid.spectral:
         return deliver(bulk + _series.gradient_energy(field, kappa, grid), u, out)
     return deliver(bulk + ENERGY(field, kappa, grid.code, potentials.FLAT.code), u, out)

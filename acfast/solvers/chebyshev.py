@@ -27,7 +27,7 @@ class ChebyshevStepper(Stepper):
             first, self._vectors = self._vectors[:2], u.new_empty(6, *u.shape)
             torch.stack(first, out=self._vectors[:2])
             self.errors, self._model = new_errors(u), self._vectors[0]
-            self._rest = flow.mobility, flow.eps**2, flow.grid.code, flow.potential_code
+            self._rest = flow.mobility, flow.eps**2, flow.grid.code, flow.potential.code
         self._kernels = backend.kernels_for(u)
 
     def attempt(self, step: Step) -> None:

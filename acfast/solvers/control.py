@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from acfast import _checks
+from acfast.ops._operator import is_tracked
 from acfast.solvers import schemes
+from acfast.solvers.adjoint import ReversibleStepper
 from acfast.solvers.chebyshev import ChebyshevStepper
 from acfast.solvers.failure import SolverError, breakdown
 from acfast.solvers.flow import Flow
@@ -15,6 +17,7 @@ from acfast.solvers.implicit import ImplicitStepper, working_memory
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
 from acfast.solvers.stepper import Step, Stepper
+from acfast.solvers.sums import fused_modes
 
 SLACK = 1e-9
 """Times that agree this closely differ only by round-off."""
@@ -22,7 +25,7 @@ SLACK = 1e-9
 UNCONFINED = "the potential does not rise on both sides, and so does not confine it"
 
 
-def tableaus_for(scheme: str, flow: Flow, rtol: float | None) -> tuple[Tableau, ...]:
+def tableaus_for(scheme: str, flow: Flow, rtol: float | None, tracked: bool = False) -> tuple[Tableau, ...]:
     """The table that `scheme` stands for; or for `"auto"` with an `rtol`, those that `Adaptive` moves through."""
     if _checks.one_of("scheme", scheme, schemes.SCHEMES) == "auto":
         if rtol is None:
@@ -30,9 +33,10 @@ def tableaus_for(scheme: str, flow: Flow, rtol: float | None) -> tuple[Tableau, 
         if not flow.is_diagonal:
             return schemes.RKC2, schemes.SDIRK3
         # Stencils beat transforms several times over, unless the grid is very fine. But their order is low, and
-        # that tells at a tight tolerance; at a middling one, only while the phases separate.
+        # that tells at a tight tolerance; at a middling one, only while the phases separate. And their
+        # backward pass is not fused.
         mild = flow.fastest_rate(0.0) <= 400 * flow.fastest_decay(flow.potential.concavity())
-        if not (flow.has_stencil_kernels and mild and rtol >= 2e-5):
+        if tracked or not (flow.has_stencil_kernels and mild and rtol >= 2e-5):
             return schemes.ETDRK4, schemes.SDIRK3
         return (schemes.ETDRK4, schemes.RKC2, schemes.SDIRK3)[rtol > 3e-4 :]
     tableau = schemes.TABLEAUS[scheme]
@@ -49,6 +53,12 @@ def stepper_for(flow: Flow, tableau: Tableau, u: Tensor, t: float, estimates: bo
         return ImplicitStepper(flow, tableau, u)
     if isinstance(tableau, ChebyshevTableau):
         return ChebyshevStepper(flow, u, t, estimates)
+    if (
+        is_tracked(u, flow.eps, flow.mobility)
+        and flow.potential.code
+        and fused_modes(flow, u[:1]) is not None
+    ):
+        return ReversibleStepper(flow, tableau, u)
     return ModalStepper(flow, tableau, u, t, estimates)
 
 

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from acfast import ops
 from acfast.equations import Equation
-from acfast.grid import Code, Grid
+from acfast.grid import Grid
 from acfast.ops._arguments import as_tensor
 from acfast.ops._checkpoint import is_learned
 from acfast.ops._operator import per_member
 from acfast.ops.modes import multiply_modes
-from acfast.potentials import BulkEnergy, Polynomial
+from acfast.potentials import BulkEnergy
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,15 +38,10 @@ class Flow:
     def potential(self) -> BulkEnergy:
         return self.equation.potential
 
-    @functools.cached_property
-    def potential_code(self) -> Code:
-        """Empty unless the kernels know the potential."""
-        return self.potential.code if isinstance(self.potential, Polynomial) else ()
-
     @property
     def has_stencil_kernels(self) -> bool:
         """Whether this is the plain Allen-Cahn equation by differences, which needs no transform."""
-        return self.is_local and bool(self.potential_code) and not (self.grid.spectral or self.has_source)
+        return self.is_local and bool(self.potential.code) and not (self.grid.spectral or self.has_source)
 
     @functools.cached_property
     def has_source(self) -> bool:
@@ -128,6 +123,8 @@ class Flow:
 
     def is_closed(self, t: float) -> bool:
         """Whether neither the potential nor the source holds tensors that need gradients."""
+        if not torch.is_grad_enabled():
+            return True
         learned_source = self.has_source and self.detached().drive(t).requires_grad
         return not (learned_source or is_learned(self.potential, self.zero))
 

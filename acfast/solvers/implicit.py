@@ -121,9 +121,7 @@ class ImplicitStepper(Stepper):
     def _differentiable(self, u: Tensor, hessian: Hessian, tau: float, anchor: Tensor, t: float) -> Tensor:
         """`u`, with the first derivatives that the implicit function theorem gives it."""
         flow = self.flow
-        if not is_tracked(anchor, flow.eps, flow.mobility) and (
-            not torch.is_grad_enabled() or flow.is_closed(t)
-        ):
+        if not is_tracked(anchor, flow.eps, flow.mobility) and flow.is_closed(t):
             return u
         u = hessian.with_mean(u, mean(u) + (mean(anchor) - mean(anchor).detach()))
         slope = flow.potential.derivative(u.detach()) + hessian.curvature * (u - u.detach())

@@ -78,8 +78,7 @@ class ControlledMarch:
                     self._progress(min(step.t + step.h, end))
                 if self._u is not None:
                     pending.append(step)
-                    # Taking a step again holds some thirty fields, and this balances those against the kept ones.
-                    if 16 * len(pending) ** 2 > self.steps + 64:
+                    if self._is_due(len(pending), self._u):
                         self._record(self._u, pending)
             if self._u is None:
                 return self._control.stepper.field()
@@ -87,6 +86,10 @@ class ControlledMarch:
 
     def field(self) -> Tensor:
         return self._control.stepper.field()
+
+    def _is_due(self, pending: int, u: Tensor) -> bool:
+        """Taking a step again holds some sixteen fields. Once they count, balance those against the kept ones."""
+        return 16 * pending * max(u.nbytes, 2**14) > 2**25 and 16 * pending**2 > self.steps + 64
 
     @torch.enable_grad()
     def _record(self, u: Tensor, pending: list[Step]) -> Tensor:

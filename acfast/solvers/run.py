@@ -52,9 +52,9 @@ class Run:
         self.rtol = rtol if dt is None else None
         if self.dt and self.times[-1] / self.dt > 2**47:
             raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
-        tableaus = tableaus_for(scheme, flow, self.rtol)
-        self._closed = not torch.is_grad_enabled() or flow.is_closed(self.times[0])
+        self._closed = flow.is_closed(self.times[0])
         self.tracked = is_tracked(u, flow.eps, flow.mobility) or not self._closed
+        tableaus = tableaus_for(scheme, flow, self.rtol, self.tracked)
         self._march: March | None = None
         if u.numel() and self.dt:
             self._march = self._fixed(tableaus[0], self.dt, values, progress)

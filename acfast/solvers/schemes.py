@@ -94,7 +94,8 @@ class ChebyshevTableau:
         return tuple(numbers)
 
 
-Tableau = ImexTableau | ExponentialTableau | ImplicitTableau | ChebyshevTableau
+ModalTableau = ImexTableau | ExponentialTableau
+Tableau = ModalTableau | ImplicitTableau | ChebyshevTableau
 
 IMEX_EULER = ImexTableau(
     order=1,

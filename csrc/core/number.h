@@ -1,5 +1,5 @@
 // What the formulas in this folder ask of a number type V: arithmetic, construction from a scalar, and
-// `sqrt`, `abs` and `select`. Plain floats qualify, and so does a pack of SIMD lanes.
+// `sqrt`, `abs`, `atanh` and `select`. Plain floats qualify, and so does a pack of SIMD lanes.
 #pragma once
 
 #include <cmath>
@@ -29,6 +29,7 @@ namespace acfast {
 
 using Index = std::int64_t;
 using std::abs;
+using std::atanh;
 using std::sqrt;
 
 template <class V>

@@ -13,6 +13,7 @@ struct Potential {
   Form form = Form::flat;
   int terms = 0;
   double term[max_terms] = {};  // a double well's two minima and its barrier, or coefficients from u⁰ up
+  double temperature = 0;       // the weight of `mixing` in a polynomial
 };
 
 // In each formula, constants have the type T. The factor has the type K: that too, or one T for each lane.
@@ -68,18 +69,26 @@ struct DoubleWell {
   }
 };
 
+// [(1 + u) ln(1 + u) + (1 - u) ln(1 - u)] / 2, whose slope is atanh u.
+template <class V>
+ACFAST_INLINE V mixing(V u) {
+  const V size = abs(u), gap = V(1) - size;
+  return V(2) * atanh(size / (V(2) + size)) - select(V(0) < abs(gap), gap * atanh(size), V(0));
+}
+
 template <class T>
 struct Coefficients {
   int terms;
+  T temperature;
   T of[3][Potential::max_terms];  // F, F' and F''
 
-  ACFAST_INLINE explicit Coefficients(const Potential& p) : terms(p.terms) {
+  ACFAST_INLINE explicit Coefficients(const Potential& p) : terms(p.terms), temperature(T(p.temperature)) {
     for (int i = 0; i < terms; ++i)
       of[0][i] = T(p.term[i]), of[1][i] = T(p.term[i] * i), of[2][i] = T(p.term[i] * i * (i - 1));
   }
 };
 
-// F = k Σ cᵢ uⁱ.
+// F = k (Σ cᵢ uⁱ + θ mixing(u)). The second term is that of Flory and Huggins.
 template <class T, class K = T>
 struct Polynomial {
   const Coefficients<T>& c;
@@ -91,15 +100,18 @@ struct Polynomial {
   }
   template <class V>
   ACFAST_INLINE V value(V u) const {
-    return k * horner(0, u);
+    const V sum = horner(0, u);
+    return k * (c.temperature == 0 ? sum : sum + c.temperature * mixing(u));
   }
   template <class V>
   ACFAST_INLINE V plus_slope(V sum, V u) const {
-    return sum + k * horner(1, u);
+    const V slope = horner(1, u);
+    return sum + k * (c.temperature == 0 ? slope : slope + c.temperature * atanh(u));
   }
   template <class V>
   ACFAST_INLINE V curvature(V u) const {
-    return k * horner(2, u);
+    const V sum = horner(2, u);
+    return k * (c.temperature == 0 ? sum : sum + V(c.temperature) / ((T(1) + u) * (T(1) - u)));
   }
 
   template <class V>

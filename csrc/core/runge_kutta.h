@@ -2,9 +2,10 @@
 //
 // Every scheme of that kind, IMEX or exponential, builds each stage as
 //
-//     U = u + Σ weight ⊙ (Σ coefficient · vector),
+//     U = Σ weight ⊙ (Σ coefficient · vector),
 //
-// from the vectors so far: earlier stages, and the modes of F' at them. The caller's tables say which.
+// from the vectors so far: the old state, earlier stages, and the modes of F' at them. The caller's tables
+// say which. A step's adjoint has the same form, with a multiplication by F'' in the place of F'.
 #pragma once
 
 #include "core/number.h"
@@ -35,11 +36,13 @@ struct Terms {
   }
 };
 
+// A negative weight stands for 1.
 using Combination = Terms<int, double>;
 
-// `state` and `slope` number the vectors that take U and the modes of F'(U). A negative one is not wanted.
+// These number the vectors that take U, the modes of F'(U), and the points of U. A negative one is not
+// wanted. In an adjoint, the slope is U times F'' at the points that are there already.
 struct Stage {
-  int state, slope;
+  int state, slope, points;
   Combination change;
 
   // A stage that is not kept passes through the place of its slope.
@@ -47,10 +50,28 @@ struct Stage {
 };
 
 struct Program {
-  static constexpr int max_stages = 5;
-  int start = 0, stages = 0;  // `start` is the vector u
+  static constexpr int max_stages = 10;
+  int start = 0;  // the vector that holds the old state
+  bool adjoint = false;
+  int stages = 0;
   Stage stage[max_stages];
   Combination error;  // of the last stage, if it has terms
+};
+
+// Modes k and n - k of a periodic axis have the same weights. So of the axes across the rows, the weights may
+// keep only the first half.
+struct Folding {
+  Index size[3] = {1, 1, 1}, kept[3] = {1, 1, 1};
+
+  ACFAST_INLINE bool folds() const { return kept[1] < size[1] || kept[2] < size[2]; }
+
+  // Where the weights have mode i.
+  ACFAST_INLINE Index operator()(Index i) const {
+    if (!folds()) return i;
+    const Index row = i / size[0], z = row / size[1], y = row - z * size[1];
+    const Index plane = z < kept[2] ? z : size[2] - z, line = y < kept[1] ? y : size[1] - y;
+    return i + (plane * kept[1] + line - row) * size[0];
+  }
 };
 
 // The error relative to what is particular to a member: its variation, and the change of its mean, which is

@@ -85,6 +85,15 @@ struct OneRow {
 
 }  // namespace layout
 
+// `count` lines, `apart` from each other, whose entries are `stride` apart. One of the two is 1.
+template <class T>
+struct LineSet {
+  const T* first;
+  Index stride, apart, count;
+
+  LineSet moved(Index distance) const { return {first + distance, stride, apart, count}; }
+};
+
 // Between `load` and `store` it holds points or, in the place of modes, the FFT's frequencies.
 template <class T>
 class Bundle {
@@ -93,18 +102,14 @@ class Bundle {
  public:
   static constexpr int lanes = Transform<T>::lanes;
   using V = Pack<T, lanes>;
-
-  // `count` lines, `apart` from each other, whose entries are `stride` apart. One of the two is 1.
-  struct Lines {
-    const T* first;
-    Index stride, apart, count;
-  };
+  using Lines = LineSet<T>;
 
   Bundle() = default;
   Bundle(const Transform<T>& transform, Index length)
       : transform_(&transform),
         length_(length),
-        rows_(storage_.reserve(length * lanes + transform.scratch_size())) {}
+        rows_(storage_.reserve(length * lanes)),
+        scratch_(work_.reserve(transform.scratch_size())) {}
 
   void load(const Lines& lines, Space space) {
     with_layout(lines, [&](const auto from) ACFAST_NOINLINE { move<true>(from, space); });
@@ -115,15 +120,24 @@ class Bundle {
 
   // Orthonormal, times the root of the length.
   void transform(Space to) {
-    T* const scratch = rows_ + length_ * lanes;
-    to == Space::modes ? transform_->to_frequencies(rows_, scratch)
-                       : transform_->from_frequencies(rows_, scratch);
+    to == Space::modes ? transform_->to_frequencies(rows_, scratch_)
+                       : transform_->from_frequencies(rows_, scratch_);
   }
 
   template <class Function>
   ACFAST_INLINE void map(Function function) {
     for (T *row = rows_, *const end = row + length_ * lanes; row != end; row += lanes)
       function(V::load(row)).store(row);
+  }
+
+  // The same for a `function` of its own points and those of `others`.
+  template <class Function>
+  ACFAST_INLINE void map(const Lines& others, Function function) {
+    T* const own = std::exchange(rows_, spare_.reserve(length_ * lanes));
+    load(others, Space::points);
+    const T* const other = std::exchange(rows_, own);
+    for (Index i = 0; i < length_ * lanes; i += lanes)
+      function(V::load(own + i), V::load(other + i)).store(own + i);
   }
 
  private:
@@ -175,8 +189,8 @@ class Bundle {
 
   const Transform<T>* transform_ = nullptr;
   Index length_ = 0;
-  Buffer<T> storage_;
-  T* rows_ = nullptr;
+  Buffer<T> storage_, work_, spare_;
+  T *rows_ = nullptr, *scratch_ = nullptr;
 };
 
 }  // namespace acfast::cpu

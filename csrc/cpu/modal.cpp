@@ -33,27 +33,26 @@ struct Squares {
 
 template <class T>
 class RungeKutta {
-  using V = typename Bundle<T>::V;
-
  public:
   RungeKutta(const Grid& grid, const Program& program, const Vectors<T>& vectors, const Potential& potential)
       : points_(grid.points()),
-        mirrored_(grid.ndim == 3 && grid.axis[2].periodic()),
         scale_(orthonormal<T>(grid)),
         program_(program),
         at_(vectors),
         F_(potential) {}
 
   // A bundle stays in the cache through all stages.
-  void lines(Bundle<T>& bundle, Index first, Index count) const {
+  template <class Holder>
+  void lines(Holder& bundle, Index first, Index count) const {
     const Span all{0, points_};
     for (int s = 0; s < program_.stages; ++s) {
       const Stage& stage = program_.stage[s];
       for (Index m = first; m < first + count; ++m) combine(stage, m, all);
       if (stage.slope < 0) continue;
       bundle.load({result(stage, first), 1, points_, count}, Space::modes);
-      react(bundle);
-      bundle.store({at_.vector(stage.slope, first), 1, points_, count}, Space::modes);
+      const LineSet<T> slopes{at_.vector(stage.slope, first), 1, points_, count};
+      react(stage, bundle, slopes);
+      bundle.store(slopes, Space::modes);
       for (Index m = first; m < first + count; ++m) force(s, m, all);
     }
     for (Index m = first; m < first + count && estimates(); ++m) report(m, squares(m, all));
@@ -79,7 +78,7 @@ class RungeKutta {
       });
       if (next && next->slope >= 0)
         slabs.across(at_.vector(next->slope, m), Space::modes, Space::modes,
-                     [&](Bundle<T>& bundle) { react(bundle); });
+                     [&](Bundle<T>& bundle, const LineSet<T>& slopes) { react(*next, bundle, slopes); });
     }
     Squares total;
     for (const Squares& part : parts) total.error += part.error, total.variation += part.variation;
@@ -90,38 +89,46 @@ class RungeKutta {
   bool estimates() const { return program_.error.terms > 0; }
   T* result(const Stage& stage, Index m) const { return at_.vector(stage.result(), m); }
 
-  Terms<const T*, T> located(const Combination& combination, Index m, Span span) const {
-    // Planes k and n - k of a periodic axis have the same weights. Reading only one leaves room in the cache.
-    const Index alike = mirrored_ ? std::min(span.begin, points_ - span.begin) : span.begin;
-    Terms<const T*, T> result;
-    for (; result.terms < combination.terms; ++result.terms) {
-      const auto [weight, vector, coefficient] = combination.term[result.terms];
-      result.term[result.terms] = {at_.weight(weight, m) + alike, at_.vector(vector, m) + span.begin,
-                                   T(coefficient)};
+  // Calls `visit(i, lanes, sum)` for the modes i of a span, a pack at a time.
+  template <class Visit>
+  ACFAST_INLINE void for_each_sum(const Combination& combination, Index m, Span span, Visit visit) const {
+    Terms<const T*, T> terms;
+    for (; terms.terms < combination.terms; ++terms.terms) {
+      const auto [weight, vector, coefficient] = combination.term[terms.terms];
+      terms.term[terms.terms] = {weight < 0 ? nullptr : at_.weight(weight, m), at_.vector(vector, m),
+                                 T(coefficient)};
     }
-    return result;
-  }
-
-  template <class L>
-  ACFAST_INLINE static auto sum(const Terms<const T*, T>& terms, Index i, L lanes) {
-    const auto load = [=](const T* array) ACFAST_LAMBDA { return lanes.load(array + i); };
-    return terms.template sum<T>(load, load);
+    const Index run = at_.folding.folds() ? at_.folding.size[0] : span.size;
+    for (Index first = span.begin; first < span.begin + span.size; first += run) {
+      const Index alike = at_.folding(first);
+      for_each_wide_pack<T>(run, [&](Index i, auto lanes) ACFAST_LAMBDA {
+        const auto weight = [=](const T* w) ACFAST_LAMBDA { return w ? lanes.load(w + alike + i) : T(1); };
+        const auto vector = [=](const T* v) ACFAST_LAMBDA { return lanes.load(v + first + i); };
+        visit(first + i, lanes, terms.template sum<T>(weight, vector));
+      });
+    }
   }
 
   ACFAST_NOINLINE void combine(const Stage& stage, Index m, Span span) const {
-    const T* const u = at_.vector(program_.start, m) + span.begin;
-    T* const out = result(stage, m) + span.begin;
-    const auto change = located(stage.change, m, span);
-    for_each_wide_pack<T>(span.size, [&](Index i, auto lanes) ACFAST_LAMBDA {
-      lanes.store(out + i, lanes.load(u + i) + sum(change, i, lanes));
-    });
+    T* const out = result(stage, m);
+    for_each_sum(stage.change, m, span,
+                 [=](Index i, auto lanes, auto sum) ACFAST_LAMBDA { lanes.store(out + i, sum); });
   }
 
-  ACFAST_NOINLINE void react(Bundle<T>& bundle) const {
+  // From the modes of a stage to those of its slope, which are to go to `slopes`. The points that it keeps
+  // lack the transform's scale.
+  template <class Holder>
+  ACFAST_NOINLINE void react(const Stage& stage, Holder& bundle, const LineSet<T>& slopes) const {
+    using V = typename Holder::V;
+    const auto points = [&] { return slopes.moved((stage.points - stage.slope) * at_.vector.item_stride); };
     bundle.transform(Space::points);
-    F_.visit([&](const auto F) {
-      bundle.map([scale = scale_, G = F.times(scale_)](V x)
-                     ACFAST_LAMBDA { return G.plus_slope(V(0), scale * x); });
+    if (stage.points >= 0 && !program_.adjoint) bundle.store(points(), Space::points);
+    F_.visit([&, scale = scale_](const auto F) {
+      if (program_.adjoint)
+        bundle.map(points(), [=, G = F.times(scale * scale)](V x, V u)
+                                 ACFAST_LAMBDA { return G.curvature(scale * u) * x; });
+      else
+        bundle.map([=, G = F.times(scale)](V x) ACFAST_LAMBDA { return G.plus_slope(V(0), scale * x); });
     });
     bundle.transform(Space::modes);
   }
@@ -134,12 +141,11 @@ class RungeKutta {
   }
 
   ACFAST_NOINLINE Squares squares(Index m, Span span) const {
-    const T* const state = result(program_.stage[program_.stages - 1], m) + span.begin;
-    const auto error = located(program_.error, m, span);
+    const T* const state = result(program_.stage[program_.stages - 1], m);
     Register<double> errors{}, variations{};
-    for_each_wide_pack<T>(span.size, [&](Index i, auto lanes) ACFAST_LAMBDA {
-      add_squares(errors, sum(error, i, lanes));
-      lanes.repeated = span.begin + i == 0;  // leaves out the mean
+    for_each_sum(program_.error, m, span, [&](Index i, auto lanes, auto sum) ACFAST_LAMBDA {
+      add_squares(errors, sum);
+      lanes.repeated = i == 0;  // leaves out the mean
       add_squares(variations, lanes.only_new(lanes.load(state + i)));
     });
     return {total(errors), total(variations)};
@@ -151,7 +157,6 @@ class RungeKutta {
   }
 
   Index points_;
-  bool mirrored_;
   T scale_;
   const Program& program_;
   Vectors<T> at_;
@@ -162,16 +167,15 @@ class RungeKutta {
 
 template <class T>
 void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
-  using V = typename Bundle<T>::V;
   const Grid grid = launch.grid.squeezed();
   const Space to = inverse ? Space::points : Space::modes;
-  const auto scaled = [to, scale = orthonormal<T>(grid)](Bundle<T>& bundle) {
+  const auto scaled = [to, scale = orthonormal<T>(grid)](auto& bundle, const auto&...) {
     bundle.transform(to);
-    bundle.map([=](V x) ACFAST_LAMBDA { return scale * x; });
+    bundle.map([=](auto x) ACFAST_LAMBDA { return scale * x; });
   };
   prefer_huge_pages(out.data, launch.members * grid.points());
   if (grid.ndim == 1)
-    return for_each_bundle<T>(launch, grid, sizes(grid, u), [&](Bundle<T>& bundle, Index m, Index count) {
+    return for_each_bundle<T>(launch, grid, sizes(grid, u), [&](auto& bundle, Index m, Index count) {
       bundle.load({u[m], 1, u.stride, count}, other(to));
       scaled(bundle);
       bundle.store({out[m], 1, out.stride, count}, to);
@@ -193,7 +197,7 @@ void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program,
   if (grid.ndim > 1)
     return for_each_member<T>(launch, grid, [&](Slabs<T>& s, Index m) { step.member(s, m); });
   for_each_bundle<T>(launch, grid, sizes<T>(grid, vectors.vector[program.start]),
-                     [&](Bundle<T>& bundle, Index m, Index n) { step.lines(bundle, m, n); });
+                     [&](auto& bundle, Index m, Index n) { step.lines(bundle, m, n); });
 }
 
 template <class T>

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
+#include <numbers>
 #include <type_traits>
 #include <utility>
 
@@ -27,6 +29,28 @@ struct Registers {
 
 template <class T, int N = width<T>>
 using Register = typename Registers<T, N>::Aligned;
+
+// Doubling or halving 1 - u a few times brings it so near to 1 + u that their own argument is within ±0.2.
+// Each doubling adds ln 2 / 2. This stays out of line, to leave the registers to the loops that do not call
+// it.
+template <class T>
+ACFAST_NOINLINE Register<T> inverse_tanh(Register<T> u) {
+  using R = Register<T>;
+  using Bits = decltype(u < u);
+  using Limits = std::numeric_limits<T>;
+  constexpr int fraction = Limits::digits - 1;
+  const R above = 1 + u, below = 1 - u, lift = R{} + T(1.5) / Limits::epsilon();
+  const Bits inside = (above > 0) & (below > 0), half = (Bits{} + 1) << (fraction - 1);
+  const Bits doublings = ((Bits(above) & inside) - (Bits(below) & inside) + half) >> fraction;
+  const R near = R((Bits(below) & inside) + doublings * (half + half));
+  const R s = doublings == 0 ? u : (above - near) / (above + near), square = s * s;
+  R series{};
+  ACFAST_UNROLL
+  for (int k = fraction > 23 ? 21 : 9; k > 1; k -= 2) series = (series + T(1) / T(k)) * square;
+  const R count = R(Bits(lift) + doublings) - lift;  // an integer's bits, read as the last digits of a float
+  const R outside = above * below == 0 ? u * Limits::infinity() : R{} + Limits::quiet_NaN();
+  return inside ? count * (std::numbers::ln2_v<T> / 2) + (s + s * series) : outside;
+}
 
 // N lanes of T. More than one register's worth gives a recurrence independent chains to overlap.
 template <class T, int N = width<T>>
@@ -116,6 +140,7 @@ struct Pack {
   ACFAST_LANEWISE(Pack, operator-(const Pack & a), -a.part[p])
   ACFAST_LANEWISE(Pack, abs(const Pack& a), without_sign(a.part[p]))
   ACFAST_LANEWISE(Pack, sqrt(const Pack& a), root(a.part[p]))
+  ACFAST_LANEWISE(Pack, atanh(const Pack& a), inverse_tanh<T>(a.part[p]))
 #undef ACFAST_LANEWISE
 
  private:

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/bundle.h"
+#include "cpu/lone_line.h"
 #include "cpu/team.h"
 
 namespace acfast::cpu {
@@ -34,16 +35,24 @@ T orthonormal(const Grid& grid) {
   return T(1 / std::sqrt(double(grid.points())));
 }
 
-// In 1D the lanes hold members. Calls `visit(bundle, first member, count)`.
+// In 1D the lanes hold members, unless there are too few. Calls `visit(bundle or lone line, first member,
+// count)`.
 //
 // Lines are transformed in pairs, and share their round-off. Between members of a batch, that would drown a
 // small one. So only members whose sizes are finite and alike go together. `size(m)` measures one.
 template <class T, class Size, class Visit>
 void for_each_bundle(const Launch& launch, const Grid& grid, Size size, Visit visit) {
   constexpr int lanes = Bundle<T>::lanes;
-  const Plans<T> plans = plans_for<T>(grid);
   Watch watch(launch);
   Team team(watch, launch.threads, transform_work * double(launch.members * grid.points()));
+  if (LoneLine<T>::suits(grid.points(), launch.members)) {
+    const auto plan = cached_plan<typename LoneLine<T>::Plan>(grid.axis[0]);
+    return team.split(launch.members, [&](int, Index begin, Index end) {
+      LoneLine<T> line(*plan);
+      for (Index m = begin; m < end; ++m) visit(line, m, 1);
+    });
+  }
+  const Plans<T> plans = plans_for<T>(grid);
   team.split(divide_up(launch.members, lanes), [&](int, Index begin, Index end) {
     Bundle<T> bundle(*plans[0], grid.points());
     for (Index m = begin * lanes; m < end * lanes; m += lanes) {
@@ -96,11 +105,12 @@ class Slabs {
       along_x.store({to + i, 1, nx, count}, space);
     }
     if (grid_.ndim == 3)
-      columns(along_y, to, nx, 0, nx, other(space), space, [=](Bundle<T>& b) { b.transform(space); });
+      columns(along_y, to, nx, 0, nx, other(space), space,
+              [=](Bundle<T>& b, const auto&) { b.transform(space); });
   }
 
-  // Calls `change(bundle)` on all lines along the outermost axis, which it takes `from` one space `to`
-  // another.
+  // Calls `change(bundle, its lines)` on all lines along the outermost axis, which it takes `from` one space
+  // `to` another.
   template <class Change>
   void across(T* member, Space from, Space to, Change change) {
     const Index stride = grid_.points() / grid_.axis[grid_.ndim - 1].size;
@@ -118,7 +128,7 @@ class Slabs {
     for (Index x = begin; x < end; x += lanes) {
       const typename Bundle<T>::Lines lines{data + x, stride, 1, std::min<Index>(lanes, end - x)};
       bundle.load(lines, from);
-      change(bundle);
+      change(bundle, lines);
       bundle.store(lines, to);
     }
   }

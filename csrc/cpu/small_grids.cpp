@@ -51,7 +51,7 @@ class SmallGrids final : public Stepper<T> {
       for (int a = 0; a < D; ++a) diffusion_.weight[a][lane] = T(grid_.axis[a].stiffness(alpha[lane]));
     }
     const double stiffness = grid_.stiffness(*std::max_element(alpha, alpha + W));
-    const int sweeps = step_.force_transform ? 0 : sweeps_to_round_off<T>(step_.potential.form, stiffness);
+    const int sweeps = step_.sweeps<T>(stiffness);
     incremental_ = is_incremental(step_.potential.form, stiffness);
     sweeps_.resize(sweeps <= max_sweeps ? sweeps : 0);
     for (int lane = 0; lane < W && !sweeps_.empty(); ++lane) {

@@ -1,13 +1,11 @@
 #include "cpu/transform.h"
 
-#include <numbers>
-
 namespace acfast::cpu {
 
 template <class T>
 Transform<T>::Transform(const Axis& axis)
     : axis_(axis), fft_(axis.size), row_of_(axis.size), pairs_(axis.size / 2 + 1) {
-  using std::numbers::pi, std::numbers::sqrt2;
+  using std::numbers::pi;
   const Index n = axis.size;
   for (Index i = 0; i < n; ++i) {
     const Index j = fft_.points[i], k = fft_.frequencies[i];
@@ -15,25 +13,11 @@ Transform<T>::Transform(const Axis& axis)
     eigenvalues_.push_back(std::pow(2 * std::sin(pi * double(axis.half_waves(k)) / double(2 * n)), 2));
     if (k == 0 || 2 * k >= n) pairs_[(n - k) % n].second = i;
     if (2 * k > n) continue;
-    const double angle = pi * axis.mode_angle(k);
-    const bool diagonal = axis.mode_angle(k) == 0.25;  // where rounding would be felt in every mode alike
-    pairs_[k].first = i;
-    pairs_[k].cosine = T(diagonal ? 0.5 : std::cos(angle) / sqrt2);
-    pairs_[k].sine = T(diagonal ? 0.5 : std::sin(angle) / sqrt2);
+    const Complex<T> phase = mode_phase<T>(axis, k);
+    pairs_[k].first = i, pairs_[k].cosine = phase.re, pairs_[k].sine = phase.im;
   }
-}
-
-template <class T>
-std::shared_ptr<const Transform<T>> Transform<T>::along(const Axis& axis) {
-  constexpr std::size_t most_plans = 8;
-  constexpr Index longest = 1 << 15;
-  thread_local std::vector<std::shared_ptr<const Transform>> cache;
-  for (const auto& plan : cache)
-    if (plan->axis_.size == axis.size && plan->axis_.boundary == axis.boundary) return plan;
-  const auto plan = std::make_shared<const Transform>(axis);
-  if (axis.size > longest) return plan;
-  if (cache.size() == most_plans) cache.erase(cache.begin());
-  return cache.emplace_back(plan);
+  for (const Index k : fft_.frequencies)
+    if (0 < k && 2 * k < n) by_row_.push_back(pairs_[k]);
 }
 
 template <class T>
@@ -58,9 +42,10 @@ template <class T>
 void Transform<T>::forward(T* rows, T* scratch) const {
   to_frequencies(rows, scratch);
   Point* const x = reinterpret_cast<Point*>(rows);
-  for (const Pair pair : pairs_) {
+  const bool periodic = axis_.periodic();
+  for (const Pair pair : by_row_) {
     Point p = x[pair.first], q = x[pair.second];
-    pair.to_modes(p, q);
+    periodic ? Pair::separate(p, q) : pair.to_modes(p, q);
     x[pair.first] = p, x[pair.second] = q;
   }
 }
@@ -68,9 +53,11 @@ void Transform<T>::forward(T* rows, T* scratch) const {
 template <class T>
 void Transform<T>::inverse(T* rows, T* scratch) const {
   Point* const x = reinterpret_cast<Point*>(rows);
-  for (const Pair pair : pairs_) {
+  const bool periodic = axis_.periodic();
+  for (const Pair pair : by_row_) {
     Point p = x[pair.first], q = x[pair.second];
-    pair.to_frequencies(p, q);
+    if (periodic) p = p.scaled(T(0.5)), q = q.scaled(T(0.5));
+    periodic ? Pair::unite(p, q) : pair.to_frequencies(p, q);
     x[pair.first] = p, x[pair.second] = q;
   }
   from_frequencies(rows, scratch);

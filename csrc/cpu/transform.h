@@ -12,6 +12,29 @@
 
 namespace acfast::cpu {
 
+// From a small cache that belongs to the calling thread.
+template <class Plan>
+std::shared_ptr<const Plan> cached_plan(const Axis& axis) {
+  constexpr std::size_t most_plans = 8;
+  constexpr Index longest = 1 << 15;
+  thread_local std::vector<std::pair<Axis, std::shared_ptr<const Plan>>> cache;
+  for (const auto& [known, plan] : cache)
+    if (known.size == axis.size && known.boundary == axis.boundary) return plan;
+  const auto plan = std::make_shared<const Plan>(axis);
+  if (axis.size > longest) return plan;
+  if (cache.size() == most_plans) cache.erase(cache.begin());
+  return cache.emplace_back(axis, plan).second;
+}
+
+// exp(iθ) / √2, for the angle θ of mode k.
+template <class T>
+Complex<T> mode_phase(const Axis& axis, Index k) {
+  using std::numbers::pi, std::numbers::sqrt2;
+  const double angle = axis.mode_angle(k);
+  if (angle == 0.25) return {0.5, 0.5};  // where rounding would be felt in every mode alike
+  return {T(std::cos(pi * angle) / sqrt2), T(std::sin(pi * angle) / sqrt2)};
+}
+
 template <class T>
 class Transform {
  public:
@@ -23,14 +46,22 @@ class Transform {
     Index first, second;  // their rows
     T cosine, sine;       // of the first one's angle, over √2
 
-    ACFAST_INLINE void to_modes(Point& p, Point& q) const {
-      const Point real = p + q, imaginary{p.im - q.im, q.re - p.re};
-      p = real.scaled(cosine) + imaginary.scaled(sine), q = real.scaled(sine) - imaginary.scaled(cosine);
+    // To twice the real and the imaginary part of each line's frequency k; and from those parts back.
+    ACFAST_INLINE static void separate(Point& p, Point& q) {
+      const Point real = p + q;
+      q = {p.im - q.im, q.re - p.re}, p = real;
     }
-    ACFAST_INLINE void to_frequencies(Point& p, Point& q) const {
-      const Point real = p.scaled(cosine) + q.scaled(sine), imaginary = p.scaled(sine) - q.scaled(cosine);
-      p = real.plus_i(imaginary), q = real.minus_i(imaginary);
+    ACFAST_INLINE static void unite(Point& p, Point& q) {
+      const Point real = p;
+      p = real.plus_i(q), q = real.minus_i(q);
     }
+    ACFAST_INLINE void turn(Point& p, Point& q) const {
+      const Point real = p;
+      p = real.scaled(cosine) + q.scaled(sine), q = real.scaled(sine) - q.scaled(cosine);
+    }
+
+    ACFAST_INLINE void to_modes(Point& p, Point& q) const { separate(p, q), turn(p, q); }
+    ACFAST_INLINE void to_frequencies(Point& p, Point& q) const { turn(p, q), unite(p, q); }
   };
 
   // The data is a row of this many lanes for each point of the axis, with one line in each lane.
@@ -38,8 +69,7 @@ class Transform {
 
   explicit Transform(const Axis&);
 
-  // From a small cache that belongs to the calling thread.
-  static std::shared_ptr<const Transform> along(const Axis&);
+  static std::shared_ptr<const Transform> along(const Axis& axis) { return cached_plan<Transform>(axis); }
 
   // The row in which `forward` expects each point, and `inverse` leaves it.
   const Index* row_of() const { return row_of_.data(); }
@@ -52,7 +82,8 @@ class Transform {
 
   Index scratch_size() const { return fft_.scratch_size() * lanes; }
 
-  // One after the other, these multiply the data by the length of the axis.
+  // One after the other, these multiply the data by the length of the axis. Modes with the same eigenvalue
+  // may come mixed.
   void forward(T* rows, T* scratch) const;
   void inverse(T* rows, T* scratch) const;
 
@@ -66,7 +97,7 @@ class Transform {
   Axis axis_;
   Fft<T> fft_;
   std::vector<Index> row_of_;
-  std::vector<Pair> pairs_;
+  std::vector<Pair> pairs_, by_row_;  // the second without frequencies that are their own partners
   std::vector<double> eigenvalues_;
 };
 

@@ -24,8 +24,7 @@ class Volumes final : public Stepper<T> {
   void advance(Group group, Field<const T> u, Field<T> out, Index steps) override {
     const double alpha = step_.alpha[group.first];
     const bool incremental = is_incremental(step_.potential.form, grid_.stiffness(alpha));
-    const int sweeps =
-        step_.force_transform ? 0 : sweeps_to_round_off<T>(step_.potential.form, grid_.stiffness(alpha));
+    const int sweeps = step_.sweeps<T>(grid_.stiffness(alpha));
     const System<T> system{grid_,       step_.potential, alpha,   step_.dt[group.first],
                            incremental, u.data,          out.data};
     if (sweeps > 0 && SweepSolver<T>::cost(grid_, sweeps) < mode_cost_)

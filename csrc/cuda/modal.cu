@@ -46,17 +46,20 @@ struct Reorder {
   }
 };
 
-// The same way there and back, with F' applied between.
+// The same way there and back, with a stage's slope taken between.
 template <class T>
 struct React {
   Grid grid;
   Formula<T> F;
+  bool adjoint;
   Field<const T> from;
-  Field<T> to;
+  Field<T> to, points;
 
   __device__ void operator()(Index m, Index i) const {
     const Image place = reordered<3>(grid, Entry(grid, i, grid.axis[0].size).at);
-    to[m][place.index] = T(place.sign) * F.slope(T(place.sign) * from[m][place.index]);
+    const T x = T(place.sign) * from[m][place.index];
+    if (points.data && !adjoint) points[m][i] = x;
+    to[m][place.index] = T(place.sign) * (adjoint ? F.curvature(points[m][i]) * x : F.slope(x));
   }
 };
 
@@ -125,18 +128,18 @@ struct Mix {
 
 template <class T>
 __device__ T sum(const Combination& combination, const Vectors<T>& at, Index m, Index i) {
-  return combination.sum<T>([&](int w) { return at.weight(w, m)[i]; },
+  const Index alike = at.folding(i);
+  return combination.sum<T>([&](int w) { return w < 0 ? T(1) : at.weight(w, m)[alike]; },
                             [&](int v) { return at.vector(v, m)[i]; });
 }
 
 template <class T>
 struct Combine {
   Stage stage;
-  int start;
   Vectors<T> at;
 
   __device__ void operator()(Index m, Index i) const {
-    at.vector(stage.result(), m)[i] = at.vector(start, m)[i] + sum(stage.change, at, m, i);
+    at.vector(stage.result(), m)[i] = sum(stage.change, at, m, i);
   }
 };
 
@@ -225,10 +228,11 @@ void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program,
   Transforms<T> fft(launch);
   for (int s = 0; s < program.stages; ++s) {
     const Stage& stage = program.stage[s];
-    fft.for_each_point(Combine<T>{stage, program.start, at});
+    fft.for_each_point(Combine<T>{stage, at});
     if (stage.slope < 0) continue;
-    fft.for_each_point(
-        React<T>{fft.grid, Formula<T>(potential), fft.inverse(at.vector[stage.result()]), fft.points});
+    const Field<T> points = stage.points < 0 ? Field<T>{} : at.vector[stage.points];
+    fft.for_each_point(React<T>{fft.grid, Formula<T>(potential), program.adjoint,
+                                fft.inverse(at.vector[stage.result()]), fft.points, points});
     fft.forward(at.vector[stage.slope], at.forcing[s]);
   }
   if (program.error.terms == 0) return;

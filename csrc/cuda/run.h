@@ -1,7 +1,7 @@
 // Consecutive points of a row as one number, so that a thread reads and writes 16 bytes at a time.
 #pragma once
 
-#include "core/number.h"
+#include "core/potential.h"
 
 namespace acfast::cuda {
 
@@ -35,7 +35,19 @@ struct alignas(N * sizeof(T)) Run {
   ACFAST_POINTWISE(+)
   ACFAST_POINTWISE(-)
   ACFAST_POINTWISE(*)
+  ACFAST_POINTWISE(/)
 #undef ACFAST_POINTWISE
+
+  friend ACFAST_INLINE Run atanh(Run a) {
+    ACFAST_UNROLL
+    for (int i = 0; i < N; ++i) a.at[i] = std::atanh(a.at[i]);
+    return a;
+  }
+  friend ACFAST_INLINE Run mixing(Run a) {
+    ACFAST_UNROLL
+    for (int i = 0; i < N; ++i) a.at[i] = acfast::mixing(a.at[i]);
+    return a;
+  }
 };
 
 }  // namespace acfast::cuda

@@ -223,8 +223,8 @@ template <class T>
 std::unique_ptr<Stepper<T>> make_sweep_stepper(const Problem& problem) {
   const Step& step = problem.step;
   // Counting the sweeps for stiffnesses that lie on the device would mean waiting for it.
-  if (step.force_transform || step.alpha.values) return nullptr;
-  const int sweeps = sweeps_to_round_off<T>(step.potential.form, problem.grid.stiffness(step.alpha.common));
+  if (step.alpha.values) return nullptr;
+  const int sweeps = step.sweeps<T>(problem.grid.stiffness(step.alpha.common));
   if (sweeps == 0) return nullptr;
   return problem.grid.ndim == 2 ? if_it_pays<T, 2>(problem, sweeps) : if_it_pays<T, 3>(problem, sweeps);
 }

@@ -58,21 +58,11 @@ def on_modes(
     u: Tensor, tableau: ImexTableau, flow: Flow, gains: Tensor, h: float, substeps: int
 ) -> Iterator[Tensor]:
     """The same in the solver's fused kernel, for a resolvent that adds `gains` times each mode."""
-    stepper = _LearnedStepper(flow, tableau, u.reshape(-1, *flow.grid.shape), 0.0, estimates=False)
-    stepper.learned = torch.stack(
-        [gains[None] / tableau.implicit[-1][-1], -h * flow.rate * (1 + gains[None])]
-    )
+    # The scheme meets the resolvent R only in two weights of each mode, (R - 1) / γ and -h M g R.
+    weights = torch.stack([gains[None] / tableau.implicit[-1][-1], -h * flow.rate * (1 + gains[None])])
+    stepper = ModalStepper(flow, tableau, u.reshape(-1, *flow.grid.shape), 0.0, False, lambda _: weights)
     while True:
         for _ in range(substeps):
             stepper.attempt(Step(tableau, 0.0, h))
             stepper.accept()
         yield stepper.field().view(u.shape)
-
-
-class _LearnedStepper(ModalStepper):
-    """The scheme meets the resolvent `R` only in two weights of each mode, `(R - 1) / γ` and `-h M g R`."""
-
-    learned: Tensor
-
-    def _weigh(self, h: float, shift: float) -> Tensor:
-        return self.learned
