@@ -23,6 +23,13 @@ void prefer_huge_pages([[maybe_unused]] T* data, [[maybe_unused]] Index count) {
 #endif
 }
 
+// Rows that are an even number of cache lines apart crowd into few cache sets.
+template <class T>
+Index odd_lines(Index count) {
+  constexpr Index line = 64 / sizeof(T);
+  return (divide_up(count, line) | 1) * line;
+}
+
 // Uninitialised, aligned to a cache line, and grown on demand.
 template <class T>
 class Buffer {

@@ -90,8 +90,6 @@ template <class T>
 struct LineSet {
   const T* first;
   Index stride, apart, count;
-
-  LineSet moved(Index distance) const { return {first + distance, stride, apart, count}; }
 };
 
 // Between `load` and `store` it holds points or, in the place of modes, the FFT's frequencies.

@@ -50,9 +50,8 @@ class RungeKutta {
       for (Index m = first; m < first + count; ++m) combine(stage, m, all);
       if (stage.slope < 0) continue;
       bundle.load({result(stage, first), 1, points_, count}, Space::modes);
-      const LineSet<T> slopes{at_.vector(stage.slope, first), 1, points_, count};
-      react(stage, bundle, slopes);
-      bundle.store(slopes, Space::modes);
+      react(stage, bundle, {points(stage, first), 1, points_, count});
+      bundle.store({at_.vector(stage.slope, first), 1, points_, count}, Space::modes);
       for (Index m = first; m < first + count; ++m) force(s, m, all);
     }
     for (Index m = first; m < first + count && estimates(); ++m) report(m, squares(m, all));
@@ -61,24 +60,24 @@ class RungeKutta {
   // One pass over the slabs ends a stage and starts the next.
   void member(Slabs<T>& slabs, Index m) const {
     std::vector<Squares> parts(estimates() ? slabs.count() : 0);
+    const Layers<T> between = slabs.spare();
     for (int s = 0; s <= program_.stages; ++s) {
       const int ended = s > 0 ? program_.stage[s - 1].slope : -1;
       const Stage* const next = s < program_.stages ? &program_.stage[s] : nullptr;
       slabs.for_each([&](int thread, Index number, Span span) {
         if (ended >= 0) {
-          T* const slope = at_.vector(ended, m) + span.begin;
-          slabs.transform(thread, slope, slope, span.size, Space::modes);
+          slabs.transform(thread, between, slabs.packed(at_.vector(ended, m)), span, Space::modes);
           force(s - 1, m, span);
         }
         if (!next && estimates()) parts[number] = squares(m, span);
         if (next) combine(*next, m, span);
         if (next && next->slope >= 0)
-          slabs.transform(thread, result(*next, m) + span.begin, at_.vector(next->slope, m) + span.begin,
-                          span.size, Space::points);
+          slabs.transform(thread, slabs.packed(result(*next, m)), between, span, Space::points);
       });
       if (next && next->slope >= 0)
-        slabs.across(at_.vector(next->slope, m), Space::modes, Space::modes,
-                     [&](Bundle<T>& bundle, const LineSet<T>& slopes) { react(*next, bundle, slopes); });
+        slabs.across(between, Space::modes, Space::modes, [&](Bundle<T>& bundle, Index x, Index count) {
+          react(*next, bundle, slabs.packed(points(*next, m)).columns(x, count));
+        });
     }
     Squares total;
     for (const Squares& part : parts) total.error += part.error, total.variation += part.variation;
@@ -88,6 +87,7 @@ class RungeKutta {
  private:
   bool estimates() const { return program_.error.terms > 0; }
   T* result(const Stage& stage, Index m) const { return at_.vector(stage.result(), m); }
+  T* points(const Stage& stage, Index m) const { return at_.vector(std::max(stage.points, 0), m); }
 
   // Calls `visit(i, lanes, sum)` for the modes i of a span, a pack at a time.
   template <class Visit>
@@ -115,18 +115,16 @@ class RungeKutta {
                  [=](Index i, auto lanes, auto sum) ACFAST_LAMBDA { lanes.store(out + i, sum); });
   }
 
-  // From the modes of a stage to those of its slope, which are to go to `slopes`. The points that it keeps
-  // lack the transform's scale.
+  // From the modes of a stage to those of its slope. Any `points` that it keeps lack the transform's scale.
   template <class Holder>
-  ACFAST_NOINLINE void react(const Stage& stage, Holder& bundle, const LineSet<T>& slopes) const {
+  ACFAST_NOINLINE void react(const Stage& stage, Holder& bundle, const LineSet<T>& points) const {
     using V = typename Holder::V;
-    const auto points = [&] { return slopes.moved((stage.points - stage.slope) * at_.vector.item_stride); };
     bundle.transform(Space::points);
-    if (stage.points >= 0 && !program_.adjoint) bundle.store(points(), Space::points);
+    if (stage.points >= 0 && !program_.adjoint) bundle.store(points, Space::points);
     F_.visit([&, scale = scale_](const auto F) {
       if (program_.adjoint)
-        bundle.map(points(), [=, G = F.times(scale * scale)](V x, V u)
-                                 ACFAST_LAMBDA { return G.curvature(scale * u) * x; });
+        bundle.map(points, [=, G = F.times(scale * scale)](V x, V u)
+                               ACFAST_LAMBDA { return G.curvature(scale * u) * x; });
       else
         bundle.map([=, G = F.times(scale)](V x) ACFAST_LAMBDA { return G.plus_slope(V(0), scale * x); });
     });
@@ -169,7 +167,7 @@ template <class T>
 void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
   const Grid grid = launch.grid.squeezed();
   const Space to = inverse ? Space::points : Space::modes;
-  const auto scaled = [to, scale = orthonormal<T>(grid)](auto& bundle, const auto&...) {
+  const auto scaled = [to, scale = orthonormal<T>(grid)](auto& bundle, auto...) {
     bundle.transform(to);
     bundle.map([=](auto x) ACFAST_LAMBDA { return scale * x; });
   };
@@ -182,9 +180,9 @@ void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T
     });
   for_each_member<T>(launch, grid, [&](Slabs<T>& slabs, Index m) {
     slabs.for_each([&](int thread, Index, Span span) {
-      slabs.transform(thread, u[m] + span.begin, out[m] + span.begin, span.size, to);
+      slabs.transform(thread, slabs.packed(u[m]), slabs.packed(out[m]), span, to);
     });
-    slabs.across(out[m], other(to), to, scaled);
+    slabs.across(slabs.packed(out[m]), other(to), to, scaled);
   });
 }
 

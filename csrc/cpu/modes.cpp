@@ -7,13 +7,6 @@ namespace acfast::cpu {
 
 namespace {
 
-// Rows that are an even number of cache lines apart crowd into few cache sets.
-template <class T>
-Index odd_lines(Index count) {
-  constexpr Index line = 64 / sizeof(T);
-  return (divide_up(count, line) | 1) * line;
-}
-
 // Brings memory into L2 ahead of a use that the processor could not foresee.
 template <class T>
 ACFAST_INLINE void prefetch(const T* data, Index count) {

@@ -68,6 +68,15 @@ void for_each_bundle(const Launch& launch, const Grid& grid, Size size, Visit vi
   });
 }
 
+// A member, whose layers along the outermost axis are `stride` apart.
+template <class T>
+struct Layers {
+  const T* first;
+  Index stride;
+
+  LineSet<T> columns(Index x, Index count) const { return {first + x, stride, 1, count}; }
+};
+
 // A slab is a bundle of rows in 2D, and a plane in 3D.
 template <class T>
 class Slabs {
@@ -77,13 +86,22 @@ class Slabs {
   Slabs(const Grid& grid, const Plans<T>& plans, Team& team)
       : grid_(grid),
         team_(team),
-        size_(grid.axis[0].size * (grid.ndim == 3 ? grid.axis[1].size : lanes)),
+        layer_(grid.points() / grid.axis[grid.ndim - 1].size),
+        size_(grid.ndim == 3 ? layer_ : layer_ * lanes),
         bundles_(team.size()) {
     for (auto& along : bundles_)
       for (int a = 0; a < grid.ndim; ++a) along[a] = Bundle<T>(*plans[a], grid.axis[a].size);
   }
 
   Index count() const { return divide_up(grid_.points(), size_); }
+
+  Layers<T> packed(const T* member) const { return {member, layer_}; }
+
+  // Room for a member whose columns stay in the cache from their `load` to their `store`.
+  Layers<T> spare() {
+    const Index stride = layer_ < 4 * lanes ? layer_ : odd_lines<T>(layer_);
+    return {spare_.reserve(stride * (grid_.points() / layer_)), stride};
+  }
 
   // Calls `visit(thread, number, span)` for each slab.
   template <class Visit>
@@ -94,48 +112,53 @@ class Slabs {
     });
   }
 
-  // Transforms a slab of `size` points along the inner axes. `from` may be `to`.
-  ACFAST_NOINLINE void transform(int thread, const T* from, T* to, Index size, Space space) {
-    const Index nx = grid_.axis[0].size;
+  // Transforms a slab along the inner axes. `from` may be `to`.
+  ACFAST_NOINLINE void transform(int thread, Layers<T> from, Layers<T> to, Span span, Space space) {
+    const Index nx = grid_.axis[0].size, rows = span.size / nx, layer = span.begin / layer_;
+    const bool plane = grid_.ndim == 3;
+    const auto slab = [=](Layers<T> member) {
+      return Layers<T>{member.first + layer * member.stride, plane ? nx : member.stride};
+    };
+    from = slab(from), to = slab(to);
     Bundle<T>&along_x = bundles_[thread][0], &along_y = bundles_[thread][1];
-    for (Index i = 0; i < size; i += lanes * nx) {
-      const Index count = std::min<Index>(lanes, (size - i) / nx);
-      along_x.load({from + i, 1, nx, count}, other(space));
+    for (Index y = 0; y < rows; y += lanes) {
+      const Index count = std::min<Index>(lanes, rows - y);
+      along_x.load({from.first + y * from.stride, 1, from.stride, count}, other(space));
       along_x.transform(space);
-      along_x.store({to + i, 1, nx, count}, space);
+      along_x.store({to.first + y * to.stride, 1, to.stride, count}, space);
     }
-    if (grid_.ndim == 3)
-      columns(along_y, to, nx, 0, nx, other(space), space,
-              [=](Bundle<T>& b, const auto&) { b.transform(space); });
+    if (plane)
+      columns(along_y, to, 0, nx, other(space), space,
+              [=](Bundle<T>& b, Index, Index) { b.transform(space); });
   }
 
-  // Calls `change(bundle, its lines)` on all lines along the outermost axis, which it takes `from` one space
-  // `to` another.
+  // Calls `change(bundle, first column, count)` on all lines along the outermost axis, which it takes `from`
+  // one space `to` another.
   template <class Change>
-  void across(T* member, Space from, Space to, Change change) {
-    const Index stride = grid_.points() / grid_.axis[grid_.ndim - 1].size;
-    team_.split(divide_up(stride, lanes), [&](int thread, Index begin, Index end) {
-      columns(bundles_[thread][grid_.ndim - 1], member, stride, begin * lanes, std::min(end * lanes, stride),
-              from, to, change);
+  void across(Layers<T> member, Space from, Space to, Change change) {
+    team_.split(divide_up(layer_, lanes), [&](int thread, Index begin, Index end) {
+      columns(bundles_[thread][grid_.ndim - 1], member, begin * lanes, std::min(end * lanes, layer_), from,
+              to, change);
     });
     team_.progress(grid_.points());
   }
 
  private:
   template <class Change>
-  static void columns(Bundle<T>& bundle, T* data, Index stride, Index begin, Index end, Space from, Space to,
+  static void columns(Bundle<T>& bundle, Layers<T> data, Index begin, Index end, Space from, Space to,
                       Change change) {
     for (Index x = begin; x < end; x += lanes) {
-      const typename Bundle<T>::Lines lines{data + x, stride, 1, std::min<Index>(lanes, end - x)};
-      bundle.load(lines, from);
-      change(bundle, lines);
-      bundle.store(lines, to);
+      const Index count = std::min<Index>(lanes, end - x);
+      bundle.load(data.columns(x, count), from);
+      change(bundle, x, count);
+      bundle.store(data.columns(x, count), to);
     }
   }
 
   Grid grid_;
   Team& team_;
-  Index size_;
+  Index layer_, size_;
+  Buffer<T> spare_;
   std::vector<std::array<Bundle<T>, 3>> bundles_;
 };
 
