@@ -9,6 +9,7 @@ from torch._C import (
     _has_storage,
     _len_torch_dispatch_stack,
 )
+from torch._C._functorch import get_unwrapped, is_batchedtensor, is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
@@ -27,3 +28,10 @@ def is_intercepted() -> Any:
 def is_plain(tensor: Tensor) -> bool:
     """Whether nothing intercepts, and `tensor` stands for no batch of others, as in a vectorised Jacobian."""
     return not is_intercepted() and _has_storage(tensor)
+
+
+def is_mapped(tensor: Tensor) -> bool:
+    """Whether `vmap` runs over `tensor`."""
+    if is_dynamo_compiling() or not is_functorch_wrapped_tensor(tensor):
+        return False
+    return is_batchedtensor(tensor) or is_mapped(get_unwrapped(tensor))

@@ -182,8 +182,23 @@ class _InTorch(BulkEnergy):
     def _derivative(self, u: Tensor, order: int) -> Tensor: ...
 
 
+class _Unchanging(_InTorch):
+    """It searches only once for the zeros of each derivative."""
+
+    @functools.cached_property
+    def _zeros(self) -> dict[int, list[float]]:
+        return {}
+
+    def crossings(self, order: int, level: float = 0.0) -> list[float]:
+        if level:
+            return super().crossings(order, level)
+        if order not in self._zeros:
+            self._zeros[order] = super().crossings(order)
+        return list(self._zeros[order])
+
+
 @dataclass(frozen=True)
-class FloryHuggins(_InTorch):
+class FloryHuggins(_Unchanging):
     """`F(u) = θ/2 [(1+u) ln(1+u) + (1-u) ln(1-u)] - θc u²/2`, for `u` from -1 to 1.
 
     It has two wells when the temperature `theta` is below the critical one, `theta_c`.
@@ -245,9 +260,7 @@ class Potential(_InTorch):
             self.F(field.new_zeros(1, dtype=torch.float64))
         except (RuntimeError, TypeError):
             dtype = field.dtype
-        if field.is_cpu and dtype is None:
-            return self
-        return Potential(lambda u: self.F(u.to(device, dtype)))
+        return _InOneRun(self.F if field.is_cpu and dtype is None else lambda u: self.F(u.to(device, dtype)))
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if order == 0:
@@ -267,6 +280,10 @@ class Potential(_InTorch):
                     values.sum(), u, create_graph=left > 1, materialize_grads=True
                 )
         return values.detach()
+
+
+class _InOneRun(_Unchanging, Potential):
+    """Training may change a `Potential` between two runs, but not within one."""
 
 
 DEFAULT = DoubleWell()

@@ -157,6 +157,20 @@ def test_no_argument_crashes_a_registered_operator(name, kernels):
         torch.testing.assert_close(operator(*good), expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("method", ["auto", "fft"])
+def test_a_tensor_whose_storage_was_freed_is_refused(method):
+    (u := torch.ones(3, 8)).untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage has been freed"):
+        ops.resolvent(u, ac.Grid(8), 1.0, method)
+
+
+def test_an_adjoint_that_cannot_hold_its_states_is_refused():
+    operator = torch.ops.acfast.imex_adjoint.default
+    *arguments, _, by_parameters = good_arguments(operator, oracle.grid((40, 50)), torch.float32)
+    with pytest.raises(ValueError, match="take fewer steps"):
+        operator(*arguments, 2**33, by_parameters)
+
+
 @pytest.mark.parametrize("name", REGISTERED)
 def test_a_registered_operator_takes_an_empty_batch(name, kernels):
     operator = getattr(torch.ops.acfast, name).default

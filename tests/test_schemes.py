@@ -120,6 +120,60 @@ def test_the_kernels_take_the_same_steps_as_plain_torch(shape, backend, dtype):
         assert_close(run.u, plain.u, 256, context=scheme)
 
 
+@pytest.mark.parametrize("shape", [(5, 16), (6, 17), (4, 3, 16), (3, 1, 16)], ids=str)
+def test_periodic_axes_share_the_weights_of_mirrored_modes(shape, backend):
+    grid = ac.Grid(shape, spacing=1, spectral=True)
+    u0, eps = 0.7 * oracle.field(grid, 2), torch.tensor([1.0, 1.3], dtype=torch.float64)
+    for potential in (ac.FloryHuggins(0.8, 1.2), ac.Potential(lambda u: torch.cos(2 * u) / 4)):
+        run = ac.simulate(ac.AllenCahn(eps, potential=potential), grid, u0, 0.2, rtol=1e-2)
+        with backends.use("torch"):
+            plain = ac.simulate(ac.AllenCahn(eps, potential=potential), grid, u0, 0.2, rtol=1e-2)
+        assert_close(run.u, plain.u, 256)
+
+
+@pytest.mark.parametrize(
+    ("shape", "scheme"),
+    [
+        ((1, 64), "etdrk4"),
+        ((11, 13), "ars443"),
+        ((2, 5, 19), "ars222"),
+        ((2, 3, 4, 9), "etdrk4"),
+        ((2, 16), "stabilised"),
+    ],
+    ids=str,
+)
+def test_the_fused_adjoint_agrees_with_autograd(shape, scheme, backend):
+    grid = oracle.grid(shape[1:], oracle.WALLS)
+    inputs = (
+        oracle.field(grid, shape[0]),
+        torch.linspace(1, 1.5, shape[0]).double(),
+        torch.tensor(0.8).double(),
+    )
+    cotangent = oracle.field(grid, shape[0])
+
+    def gradients(wanted):
+        u0, eps, mobility = (x.clone().requires_grad_(i < wanted) for i, x in enumerate(inputs))
+        equation = ac.AllenCahn(eps, mobility, source=lambda t, x, *_: t * x.cos())
+        u = ac.simulate(equation, grid, u0, 0.2, dt=0.1, scheme=scheme).u[:, -1]
+        return torch.autograd.grad(u, (u0, eps, mobility)[:wanted], cotangent)
+
+    with backends.use("torch"):
+        expected = gradients(3)
+    for wanted in (1, 3):
+        torch.testing.assert_close(gradients(wanted), expected[:wanted], rtol=1e-11, atol=1e-12)
+
+
+def test_fused_steps_have_second_and_batched_derivatives():
+    grid = oracle.grid((6,), oracle.WALLS)
+
+    def run(u0, eps, height):
+        return ac.simulate(ac.AllenCahn(eps, source=lambda t, x: height * x), grid, u0, 0.2, dt=0.1).u[-1]
+
+    inputs = [x.requires_grad_() for x in (oracle.field(grid), *torch.tensor([1.1, 0.3]).double())]
+    assert torch.autograd.gradcheck(run, inputs, fast_mode=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(run, inputs, fast_mode=True)
+
+
 @pytest.mark.parametrize("shape", [(70, 600), (3, 150, 140), (1, 30, 33, 35)])
 @pytest.mark.parametrize("scheme", ["etdrk4", "rkc2"])
 def test_adaptive_runs_do_not_depend_on_the_thread_count(shape, scheme, threads):

@@ -88,6 +88,28 @@ def test_an_unstable_step_is_refused_with_the_largest_stable_one():
         ac.simulate(ac.AllenCahn(0.1), LINE, torch.full((32,), 2.0), 1, scheme="imex-euler", dt=1)
 
 
+def test_no_explicit_step_is_offered_at_the_edge_of_a_logarithmic_potential():
+    equation, grid = ac.AllenCahn(0.3, potential=ac.FloryHuggins(0.5, 1)), ac.Grid(8)
+    with pytest.raises(ValueError, match="F'' has no bound; leave dt out"):
+        ac.simulate(equation, grid, torch.ones(8), 1, dt=0.01)
+
+
+def test_steps_below_the_round_off_of_float32_are_not_lost():
+    equation = ac.AllenCahn(0.3, mobility=torch.tensor([1e-5, 1]))
+    u = ac.simulate(equation, ac.Grid(4), torch.full((2, 4), 0.9), 100, dt=0.01, scheme="imex-euler").u
+    assert u.dtype is torch.float32
+    assert u[0, -1, 0].item() == pytest.approx((1 + (0.9**-2 - 1) * math.exp(-2e-3)) ** -0.5, abs=2e-7)
+
+
+def test_vmap_is_refused_with_the_remedy():
+    def total(u0):
+        return ac.simulate(ac.AllenCahn(0.3), ac.Grid(8), u0, 1).u.sum()
+
+    for function in (total, torch.func.grad(total)):
+        with pytest.raises(TypeError, match="pass a batch"):
+            torch.vmap(function)(torch.zeros(2, 8))
+
+
 def test_stability_looks_ahead_to_the_wells_and_at_the_walls():
     assert 0.5 < largest_stable_step(ac.AllenCahn(0.1), LINE, np.full(32, 1e-6)) < 1
     assert largest_stable_step(ac.AllenCahn(0.1), ac.Grid(32, bc=ac.Dirichlet(0, 2)), np.zeros(32)) == 0.181

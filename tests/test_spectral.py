@@ -6,6 +6,7 @@ import numpy as np
 import oracle
 import pytest
 import scipy.fft
+import scipy.special
 import torch
 from oracle import assert_close
 
@@ -40,6 +41,14 @@ def test_the_transform_matches_scipy(shapes, backend, dtype):
             u = oracle.field(grid, batch, dtype=dtype)
             assert_close(result := ops.transform(u, grid), modes(u, grid), context=grid)
             assert_close(ops.transform(result, grid, inverse=True), u, 32, context=grid)
+
+
+@pytest.mark.parametrize("bc", ["periodic", "neumann", "dirichlet"])
+def test_a_line_that_has_the_lanes_to_itself(bc, kernels, dtype):
+    for n in (*range(4, 100, 4), 256, 16 * 17, 16 * 127, 16 * 262):
+        u = oracle.field(grid := ac.Grid(n, bc=bc), 2, dtype=dtype)
+        assert_close(result := ops.transform(u, grid), modes(u, grid), context=grid)
+        assert_close(ops.transform(result, grid, inverse=True), u, 32, context=grid)
 
 
 def test_a_member_is_not_drowned_by_its_neighbours(kernels, dtype):
@@ -135,6 +144,29 @@ def test_flory_huggins_follows_its_formula():
     for potential in (ac.FloryHuggins(0.3, 1), written_out):
         well = potential.minima()[-1]
         assert (well, potential.concavity()) == pytest.approx((math.tanh(well / 0.3), 0.7))
+
+
+def test_flory_huggins_in_the_kernels(backend, dtype):
+    """Each member is one point, and so shows F and its derivatives alone."""
+    tiny, potential, point = torch.finfo(dtype).eps, ac.FloryHuggins(0.7, 0.0), ac.Grid(1)
+    sizes = torch.logspace(math.log10(tiny), -0.01, 300, dtype=dtype)
+    u = torch.cat([sizes, -sizes, 1 - sizes, sizes - 1])[:, None].requires_grad_()
+    x = u.detach().double().numpy()
+    slope = ops.chemical_potential(u, point, 0.0, potential)
+    np.testing.assert_allclose(slope.detach(), 0.7 * np.arctanh(x), rtol=4 * tiny)
+    np.testing.assert_allclose(torch.autograd.grad(slope.sum(), u)[0], 0.7 / (1 - x) / (1 + x), rtol=4 * tiny)
+    mixing = 0.35 * (scipy.special.xlog1py(1 + x, x) + scipy.special.xlog1py(1 - x, -x))
+    assert (
+        abs(ops.energy(u.detach(), point, 0.0, potential).numpy() - mixing[:, 0]) <= 4 * tiny * abs(x[:, 0])
+    ).all()
+
+    edges = torch.tensor([[1], [-1], [1.001], [-3], [math.nan], [math.inf]], dtype=dtype)
+    energies, slopes = (
+        op(edges, point, 0.0, potential).flatten() for op in (ops.energy, ops.chemical_potential)
+    )
+    assert energies[:2].tolist() == pytest.approx([0.7 * math.log(2)] * 2)
+    assert slopes[:2].tolist() == [math.inf, -math.inf]
+    assert torch.cat([energies[2:], slopes[2:]]).isnan().all()
 
 
 def test_a_learned_potential_gets_its_gradient():

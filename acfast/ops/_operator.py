@@ -157,6 +157,8 @@ class Operator:
 
     def _kernel(self, *arguments: Any) -> Any:
         result = self._fake(*arguments)
+        if any(t.numel() and not t.untyped_storage().nbytes() for t in arguments[: self.tensors]):
+            raise ValueError(f"acfast::{self.name} was given a tensor whose storage has been freed")
         done = getattr(backend.kernels_for(arguments[0]), self.name)(result, *arguments) is not None
         if not done and arguments[0].numel():
             packed = [

@@ -218,6 +218,12 @@ class _Adjoint(Operator):
     def allocate(self, field: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         return super().allocate(field), field.new_empty(*field.shape[: -len(self.core(*rest))], 2)
 
+    def _kernel(self, *arguments: Any) -> Any:
+        u, steps = arguments[0], arguments[-2]
+        states = steps * math.prod(self.core(*arguments)) * u.element_size()
+        _checks.fits_in_memory("one member's states", states, "take fewer steps in one call", u.device)
+        return super()._kernel(*arguments)
+
 
 IMEX_ADJOINT: Operator = _Adjoint(
     "imex_adjoint(Tensor u, Tensor g, Tensor alpha, Tensor dt, float[] grid, float[] potential, int steps, "

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from acfast import _checks
 from acfast.solvers.control import UNCONFINED, Control, even_steps, stepper_for
 from acfast.solvers.failure import SolverError
 from acfast.solvers.flow import Flow
-from acfast.solvers.implicit import ImplicitStepper, iteration_cost, working_memory
+from acfast.solvers.implicit import ImplicitStepper
+from acfast.solvers.referee import Referee
 from acfast.solvers.schemes import Tableau
 from acfast.solvers.stability import stable_step
 from acfast.solvers.stepper import Step, largest, round_off_floor
@@ -49,15 +49,12 @@ class Adaptive(Control):
         super().__init__(flow, u, t, tableaus[0], estimates=True)
         self._tableaus, self._rtol, self._unseen, self._start = tableaus, rtol, unseen, t
         self._attempts, self._mark = 0, (t, 0.0)
-        self._concavity, self._earlier = flow.potential.concavity(), (t, u)
-        self._first = u
+        self._concavity, self._first, self._referee = flow.potential.concavity(), u, Referee(u, t)
         self._weights: Tensor | None = None
         self._curvature = self._stable = self._pace = math.nan
-        self._implicit_cost, self._explicit_cost, self._explicit_h = 60 * iteration_cost(u), 1.0, math.inf
-        self._patience = self._next_switch = _REVIEW  # in attempts
         pace = flow.fastest_decay(self._review(u))
         self._moment = 1 / (flow.fastest_decay(self._concavity) or pace or 1.0)  # in which phases separate
-        self._h = rtol ** (1 / tableaus[0].estimate_order) / pace if 0 < pace < math.inf else math.inf
+        self._h = 2 * rtol ** (1 / tableaus[0].estimate_order) / pace if 0 < pace < math.inf else math.inf
         self._h = self._h if self._is_explicit else max(self._h, 1e-6 * self._moment)
 
     @property
@@ -71,8 +68,9 @@ class Adaptive(Control):
             longest = min(self._h, self._stable if explicit else math.inf, self._longest(t))
             vanishing = not longest > max(4 * math.ulp(t), 1e-250)
             if explicit and len(self._tableaus) > 1 and (vanishing or undefined == 4):
-                self._explicit_h, undefined = math.inf, 0
-                self._switch(t, max(self._h, 1e-6 * self._moment), hold=True)
+                self._referee.explicit_failed(self._attempts)
+                self._switch(self._tableaus[-1], stepper.field(), t, max(self._h, 1e-6 * self._moment))
+                undefined = 0
                 continue
             if vanishing:
                 raise self._stall(t)
@@ -141,7 +139,6 @@ class Adaptive(Control):
     def _review(self, u: Tensor) -> float:
         """Bound `F''` for the next few steps, and find the longest stable explicit one. Returns the largest `|F''|`."""
         low, high = (x.item() for x in u.aminmax())
-        self._spread = high - low + 1e-3 * abs(high)
         with np.errstate(all="ignore"):
             curvatures = self.flow.potential.derivative(low + (high - low) * _SAMPLES, 2)
         most = float(curvatures.max())
@@ -155,40 +152,21 @@ class Adaptive(Control):
 
     def _compare(self, u: Tensor, t: float, h: float, span: float) -> None:
         """Change tables if the other should be faster. No step is longer than `span`."""
-        (then, before), self._earlier = self._earlier, (t, u)
-        if self._is_explicit:
-            self._explicit_cost, self._explicit_h = self.stepper.cost, h
-        else:
-            self._implicit_cost = (self._implicit_cost + self.stepper.cost) / 2
-        # The time that explicit steps cover at the cost of an implicit one.
-        paying = min(self._explicit_h, self._stable) * self._implicit_cost / self._explicit_cost
-        if self._attempts < self._next_switch:
-            return
+        referee, cost, attempts = self._referee, self.stepper.cost, self._attempts
         if not self._is_explicit:
-            if min(self._h, span) < paying / 2:
-                self._switch(t, self._h, hold=True)
-        elif span > paying and t > then and _checks.has_room(working_memory(u), u.device):
-            # So long a step must move no interface by more than its width. Round-off can look like motion, though.
-            fall, rise = (u - before).aminmax()
-            slow = max(-fall.item(), rise.item()) * paying <= 0.2 * self._spread * (t - then)
-            if slow or self._attempts > 64 * self._next_switch:
-                self._switch(t, max(paying, h), hold=False)
+            if referee.prefers_explicit(u, t, min(self._h, span), cost, self._stable, attempts):
+                self._switch(self._tableaus[0], u, t, self._h)
+        elif longer := referee.implicit_step(u, t, min(h, self._stable), cost, span, attempts):
+            self._switch(self._tableaus[-1], u, t, longer)
 
     def _drop_first(self, u: Tensor, t: float) -> None:
         self._tableaus, self._curvature = self._tableaus[1:], math.nan
         self._review(u)
         if self._is_explicit:
-            self.stepper, self._h = (
-                stepper_for(self.flow, self._tableaus[0], u, t, estimates=True),
-                self._h / 4,
-            )
+            self._switch(self._tableaus[0], u, t, self._h / 4)
 
-    def _switch(self, t: float, h: float, hold: bool) -> None:
-        """Go on with the other table. Each change that has to `hold` for a while holds twice as long as the last."""
-        other = self._tableaus[-1 if self._is_explicit else 0]
-        self.stepper = stepper_for(self.flow, other, self.stepper.field(), t, estimates=True)
-        self._h, self._patience = h, self._patience * (1 + hold)
-        self._next_switch = self._attempts + self._patience * hold
+    def _switch(self, tableau: Tableau, u: Tensor, t: float, h: float) -> None:
+        self.stepper, self._h = stepper_for(self.flow, tableau, u, t, estimates=True), h
 
     def _stall(self, t: float) -> SolverError:
         flow = self.flow

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from acfast import backend
 from acfast._tracing import is_plain
 from acfast.ops._checkpoint import rerun
 from acfast.ops.modes import TRANSFORM
@@ -53,14 +54,18 @@ class _Step(torch.autograd.Function):
         sums = FusedSums(flow, modes, program.vectors)
         sums.vectors[STATE] = modes
         sums.run(program, weights, forcing)
-        ctx.flow, ctx.program = flow, program
+        ctx.flow, ctx.program, ctx.kernels = flow, program, backend.kernels_for(modes)
         ctx.save_for_backward(sums.vectors, modes, weights, forcing)
         return sums.vectors[NEW_STATE].clone()
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
         (recorded, *inputs), needs = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if torch.is_grad_enabled() or not is_plain(cotangent):
+        if (
+            torch.is_grad_enabled()
+            or not is_plain(cotangent)
+            or backend.kernels_for(cotangent) is not ctx.kernels
+        ):
             step = functools.partial(_in_torch, ctx.flow, ctx.program)
             return None, None, *rerun(step, inputs, needs, cotangent)
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from acfast import backend
-from acfast.ops._operator import is_tracked
 from acfast.solvers.flow import Flow
 from acfast.solvers.schemes import RKC2
 from acfast.solvers.stepper import Step, Stepper, dot, new_errors, round_off_floor, size_of
@@ -22,7 +21,7 @@ class ChebyshevStepper(Stepper):
         self.flow, self._estimates = flow, estimates
         self._vectors: Any = [u, flow.velocity(u, t)] * 2
         self._state, self._curvature, self._decay = 0, math.nan, math.nan
-        self._fused = flow.has_stencil_kernels and not is_tracked(u, flow.eps, flow.mobility)
+        self._fused = flow.has_stencil_kernels and not flow.is_tracked(u, t)
         if self._fused:
             first, self._vectors = self._vectors[:2], u.new_empty(6, *u.shape)
             torch.stack(first, out=self._vectors[:2])

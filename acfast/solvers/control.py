@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from acfast import _checks
-from acfast.ops._operator import is_tracked
 from acfast.solvers import schemes
 from acfast.solvers.adjoint import ReversibleStepper
 from acfast.solvers.chebyshev import ChebyshevStepper
@@ -53,11 +52,7 @@ def stepper_for(flow: Flow, tableau: Tableau, u: Tensor, t: float, estimates: bo
         return ImplicitStepper(flow, tableau, u)
     if isinstance(tableau, ChebyshevTableau):
         return ChebyshevStepper(flow, u, t, estimates)
-    if (
-        is_tracked(u, flow.eps, flow.mobility)
-        and flow.potential.code
-        and fused_modes(flow, u[:1]) is not None
-    ):
+    if flow.potential.code and flow.is_tracked(u, t) and fused_modes(flow, u[:1]) is not None:
         return ReversibleStepper(flow, tableau, u)
     return ModalStepper(flow, tableau, u, t, estimates)
 

@@ -1,6 +1,7 @@
 """An equation on a grid, in the terms that the solvers use."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,7 +12,7 @@ from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.ops._arguments import as_tensor
 from acfast.ops._checkpoint import is_learned
-from acfast.ops._operator import per_member
+from acfast.ops._operator import is_tracked, per_member
 from acfast.ops.modes import multiply_modes
 from acfast.potentials import BulkEnergy
 
@@ -106,11 +107,24 @@ class Flow:
             raise ValueError(f"source must return the shape {shape}, not {tuple(source.shape)}") from None
         return source.reshape(-1, *self.grid.shape) / self.spread(self.mobility)
 
+    @functools.cached_property
+    def respond(self) -> Callable[[Tensor], Tensor]:
+        """Applies `g(-Δ)`. The usual kinds of `g` need no transform."""
+        grid, probe = self.flux_grid, torch.tensor([0, 1e-9, 0.3, 7, 1e9], dtype=torch.float64, device="cpu")
+        g = self.equation.response(probe)
+        if not isinstance(g, Tensor):
+            return (lambda mu: mu) if g == 1 else (lambda mu: g * mu)
+        if g.equal(probe):
+            return lambda mu: -ops.laplacian(mu, grid)
+        if g.equal(probe.sign()):
+            return lambda mu: mu - mu.mean(tuple(range(-grid.ndim, 0)), keepdim=True)
+        return functools.partial(multiply_modes, factor=self.equation.response(self.k2), grid=grid)
+
     def velocity(self, u: Tensor, t: float) -> Tensor:
         """`u_t`"""
         force = ops.chemical_potential(u, self.grid, self.eps, self.potential)
         force = force - self.drive(t) if self.has_source else force
-        return -self.rate * force if self.is_local else multiply_modes(force, -self.rate, self.flux_grid)
+        return self.respond(force) * -self.spread(self.mobility)
 
     def fastest_decay(self, curvature: float, share: float = 1.0) -> float:
         """How far the decay that an `F''` of `curvature` causes in a mode can outrun a `share` of its diffusion."""
@@ -127,6 +141,10 @@ class Flow:
             return True
         learned_source = self.has_source and self.detached().drive(t).requires_grad
         return not (learned_source or is_learned(self.potential, self.zero))
+
+    def is_tracked(self, u: Tensor, t: float) -> bool:
+        """Whether steps from `u` may be differentiated or traced."""
+        return is_tracked(u, self.eps, self.mobility) or not self.is_closed(t)
 
     def detached(self) -> "Flow":
         eps, mobility = (p.detach() if isinstance(p, Tensor) else p for p in (self.eps, self.mobility))

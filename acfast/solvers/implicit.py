@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acfast.ops._operator import is_tracked
 from acfast.solvers.flow import Flow
 from acfast.solvers.hessian import Hessian
 from acfast.solvers.newton import Balance, Point, point_at
@@ -121,7 +120,7 @@ class ImplicitStepper(Stepper):
     def _differentiable(self, u: Tensor, hessian: Hessian, tau: float, anchor: Tensor, t: float) -> Tensor:
         """`u`, with the first derivatives that the implicit function theorem gives it."""
         flow = self.flow
-        if not is_tracked(anchor, flow.eps, flow.mobility) and flow.is_closed(t):
+        if not flow.is_tracked(anchor, t):
             return u
         u = hessian.with_mean(u, mean(u) + (mean(anchor) - mean(anchor).detach()))
         slope = flow.potential.derivative(u.detach()) + hessian.curvature * (u - u.detach())

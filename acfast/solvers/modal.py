@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from acfast.ops._operator import is_tracked
 from acfast.ops.modes import TRANSFORM
 from acfast.solvers.flow import Flow
 from acfast.solvers.forcing import Forcing
@@ -32,8 +31,7 @@ class ModalStepper(Stepper):
         self.flow, self.tableau, self._forcing = flow, tableau, Forcing(flow)
         self._now, self._next = (program(tableau, estimates, flow.has_source, swap) for swap in (False, True))
         self._nodes = tableau.nodes[1:]
-        tracked = is_tracked(u, flow.eps, flow.mobility) or not flow.is_closed(t)
-        modes = None if tracked else fused_modes(flow, u)
+        modes = None if flow.is_tracked(u, t) else fused_modes(flow, u)
         self._sums = (PlainSums if modes is None else FusedSums)(flow, u, self._now.vectors)
         self._sums.vectors[STATE] = TRANSFORM(u, flow.grid.code, False) if modes is None else modes
         self._weights = weights or Weights(flow, tableau, folded=modes is not None)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
+from acfast._tracing import is_mapped
 from acfast.equations import Equation, require_equation
 from acfast.grid import Grid, decode
 from acfast.ops._arguments import as_field, as_parameter
@@ -27,7 +28,10 @@ def resolving_shape(equation: Equation, sides: Sequence[float]) -> tuple[int, ..
 
 def pose(equation: Equation, grid: Grid, u0: Any, device: Any) -> tuple[Flow, Tensor, Interval]:
     """The flow, its field with the batch flattened, and the range of that field and of the wall values."""
-    field = as_field(u0, grid, "u0")
+    if is_mapped(field := as_field(u0, grid, "u0")):
+        raise TypeError(
+            "the solvers look at the field to choose their steps, so vmap does not apply; pass a batch"
+        )
     parameters = {"eps": require_equation(equation).eps, "mobility": equation.mobility}
     if device is not None:
         field = field.to(_checks.device("device", device))

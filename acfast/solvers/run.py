@@ -11,7 +11,6 @@ from acfast import _checks, ops
 from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.ops._arguments import result_dtype
-from acfast.ops._operator import is_tracked
 from acfast.solvers.adaptive import Adaptive, Unseen
 from acfast.solvers.control import UNCONFINED, Control, Fixed, tableaus_for
 from acfast.solvers.failure import SolverError, breakdown
@@ -20,7 +19,7 @@ from acfast.solvers.frames import frame_times, multiples
 from acfast.solvers.marching import ControlledMarch, EulerMarch, March, Progress
 from acfast.solvers.problem import pose, require_room
 from acfast.solvers.schemes import IMEX_EULER, RKC2, STABILISED, Tableau
-from acfast.solvers.stability import Interval, largest_curvature, require_stable
+from acfast.solvers.stability import Interval, is_lost_in_round_off, largest_curvature, require_stable
 
 
 class Run:
@@ -52,8 +51,10 @@ class Run:
         self.rtol = rtol if dt is None else None
         if self.dt and self.times[-1] / self.dt > 2**47:
             raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
-        self._closed = flow.is_closed(self.times[0])
-        self.tracked = is_tracked(u, flow.eps, flow.mobility) or not self._closed
+        if self.dt and is_lost_in_round_off(flow, min(self.dt, save_every or math.inf)):
+            self._flow = flow = flow.precise()
+            self.first = u = u.to(flow.zero)
+        self.tracked = flow.is_tracked(u, self.times[0])
         tableaus = tableaus_for(scheme, flow, self.rtol, self.tracked)
         self._march: March | None = None
         if u.numel() and self.dt:
@@ -87,9 +88,8 @@ class Run:
         require_room("the solver", self.first, 12 if tableau is RKC2 else 26, remedy)
         with torch.no_grad():
             control = make(self._flow.detached(), self.first.detach(), self.times[0])
-        return ControlledMarch(
-            control, self._flow, self.first if self.tracked else None, self._closed, progress
-        )
+        closed = self._flow.is_closed(self.times[0])
+        return ControlledMarch(control, self._flow, self.first if self.tracked else None, closed, progress)
 
     def finish(self) -> int:
         """Free the solver's memory, and count the steps that it took."""

@@ -9,6 +9,9 @@ import decimal
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import replace
+
+import torch
 
 from acfast.potentials import BulkEnergy
 from acfast.solvers.flow import Flow
@@ -28,11 +31,20 @@ def require_stable(flow: Flow, tableau: Tableau, values: Interval, dt: float) ->
         largest = _largest_stable_step(flow.potential, values, dt * rate) / rate
     elif dt <= (largest := stable_step(flow, tableau, largest_curvature(flow.potential, values))):
         return
+    unstable = f"dt = {dt:g} is unstable for a field with values from {values[0]:g} to {values[1]:g}"
+    if not largest > 0:
+        raise ValueError(f"{unstable}, where F'' has no bound; leave dt out, or pass scheme='sdirk3'")
     rounded = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN).create_decimal(largest)
-    raise ValueError(
-        f"dt = {dt:g} is unstable for a field with values from {values[0]:g} to {values[1]:g}; "
-        f"the largest stable step is {float(rounded):g} (without dt, steps adapt)"
-    )
+    raise ValueError(f"{unstable}; the largest stable step is {float(rounded):g} (without dt, steps adapt)")
+
+
+def is_lost_in_round_off(flow: Flow, dt: float) -> bool:
+    """Whether steps of `dt` change a member so little that in float32 it would stall well short of a phase."""
+    if flow.zero.dtype is not torch.float32:
+        return False
+    if isinstance(flow.mobility, torch.Tensor) and flow.mobility.numel():
+        flow = replace(flow, mobility=flow.mobility.min()[None])
+    return dt * flow.fastest_decay(flow.potential.concavity() or 1.0) < 1e-4
 
 
 def stable_step(flow: Flow, tableau: Tableau, curvature: float) -> float:

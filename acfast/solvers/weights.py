@@ -49,7 +49,8 @@ class Weights:
             weight = step / (1 - self._tableau.implicit[-1][-1] * step * (stiffness + shift))
             return torch.stack([weight * stiffness, weight])
         z = step * stiffness
-        return torch.stack([*_exponentials(step, z / 2)[:3], *_exponentials(step, z)])
+        half, whole = torch.stack(_exponentials(step, torch.stack([z / 2, z])), 1)
+        return torch.cat([half[:3], whole])
 
 
 def _exponentials(step: Tensor, z: Tensor) -> list[Tensor]:
@@ -57,7 +58,7 @@ def _exponentials(step: Tensor, z: Tensor) -> list[Tensor]:
     near = z > -0.5
     small, large = z * near, z.where(~near, -1.0)
     series = torch.zeros_like(z)
-    for k in range(16, 2, -1):
+    for k in range(16 if z.dtype is torch.float64 else 9, 2, -1):
         series = series * small + 1 / math.factorial(k)
     first = large.expm1() / large
     second = (first - 1) / large

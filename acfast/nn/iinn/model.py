@@ -244,7 +244,7 @@ class IINN(Model):
 
     def _reaction(self, flow: Flow) -> Map:
         """What the explicit term adds to a field in a substep."""
-        g = stepping.response(flow)
+        g = flow.respond
         return lambda u: -self._time * g(ops.chemical_potential(u, flow.grid, 0.0, flow.potential))
 
     def _change(self, flow: Flow) -> Map:
@@ -260,7 +260,7 @@ class IINN(Model):
             linear = functools.partial(self.network, operator=stepping.stiff_part(flow), largest=largest)
         if not (self.fluxes or grid.has_fixed_walls):
             return linear
-        g, from_walls = stepping.response(flow), ops.laplacian(flow.zero.new_zeros(grid.shape), grid)
+        g, from_walls = flow.respond, ops.laplacian(flow.zero.new_zeros(grid.shape), grid)
 
         def change(u: Tensor) -> Tensor:
             push = self.alpha * g(from_walls + self.fluxes(u, grid) if self.fluxes else from_walls)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from acfast import ops
-from acfast.equations import CahnHilliard
 from acfast.solvers.flow import Flow
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ImexTableau
@@ -15,19 +14,9 @@ from acfast.solvers.stepper import Step
 Map = Callable[[Tensor], Tensor]
 
 
-def response(flow: Flow) -> Map:
-    """`Equation.response` by stencils, since the recurrence and the fluxes apply it too often to transform."""
-    if isinstance(flow.equation, CahnHilliard):
-        closed = flow.flux_grid
-        return lambda mu: -ops.laplacian(mu, closed)
-    if flow.is_conserved:
-        return lambda mu: mu - mu.mean(tuple(range(-flow.grid.ndim, 0)), keepdim=True)
-    return lambda mu: mu
-
-
 def stiff_part(flow: Flow) -> Map:
     """`A = -g Δ`, with zero on any Dirichlet walls. The resolvent is `(I + αA)⁻¹`."""
-    g, linear = response(flow), flow.grid.with_walls("dirichlet")
+    g, linear = flow.respond, flow.grid.with_walls("dirichlet")
     return lambda u: -g(ops.laplacian(u, linear))
 
 
