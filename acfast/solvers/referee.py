@@ -17,6 +17,7 @@ class Referee:
         self._earlier = t, u
         self._implicit_cost, self._explicit_cost, self._explicit_h = 60 * iteration_cost(u), 1.0, math.inf
         self._patience = self._next_call = _FIRST_WAIT
+        self._lead = 0.0  # the time by which the present run of implicit steps is ahead of explicit ones
 
     def implicit_step(
         self, u: Tensor, t: float, h: float, cost: float, span: float, attempts: int
@@ -41,6 +42,7 @@ class Referee:
         self, u: Tensor, t: float, h: float, cost: float, stable: float, attempts: int
     ) -> bool:
         """After an implicit step, when the next would be `h` and no explicit one may be above `stable`."""
+        self._lead += t - self._earlier[0] - min(self._explicit_h, stable) * cost / self._explicit_cost
         self._earlier, self._implicit_cost = (t, u), (self._implicit_cost + cost) / 2
         if loses := attempts >= self._next_call and h < self._paying(stable) / 2:
             self._hold(attempts)
@@ -55,6 +57,7 @@ class Referee:
         return min(self._explicit_h, stable) * self._implicit_cost / self._explicit_cost
 
     def _hold(self, attempts: int) -> None:
-        """Each such change stands twice as long as the last."""
-        self._patience *= 2
+        """Each such change stands twice as long as the last, unless the implicit steps before it paid."""
+        self._patience = max(self._patience // 2, _FIRST_WAIT) if self._lead > 0 else 2 * self._patience
+        self._lead = 0.0
         self._next_call = attempts + self._patience
