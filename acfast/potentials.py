@@ -301,7 +301,7 @@ def decode(code: Code) -> BulkEnergy:
 
 
 def require_potential(potential: Any) -> BulkEnergy:
-    if not isinstance(potential, BulkEnergy):
+    if potential is not DEFAULT and not isinstance(potential, BulkEnergy):  # the second test is slow
         raise TypeError(
             f"potential must be a DoubleWell, Polynomial, FloryHuggins or Potential(F), not {potential!r}"
         )

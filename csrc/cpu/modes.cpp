@@ -124,7 +124,10 @@ void ModeSolver<T>::plane_inverse(const System<T>& system, Index z, Scratch& scr
   const auto [lines, work, plane, stride] = scratch_for(scratch);
   T* const layer = spectrum_ + z * layer_stride_;
 
-  for (Index y = 0; y < ny; y += bundle) along_x_->inverse(layer + y * nx, work);
+  for (Index y = 0; y < ny; y += bundle) {
+    prefetch(layer + y * nx, nx * bundle);  // in order, which is quicker than as the transform reads it
+    along_x_->inverse(layer + y * nx, work);
+  }
   for (Index x = 0; x < nx; x += bundle) {
     const Index count = std::min<Index>(bundle, nx - x);
     if (count < bundle) std::fill_n(lines, ny * bundle, T(0));

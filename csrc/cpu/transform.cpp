@@ -39,27 +39,34 @@ void Transform<T>::from_frequencies(T* rows, T* scratch) const {
 }
 
 template <class T>
+template <class Change>
+ACFAST_INLINE void Transform<T>::for_each_pair(Point* x, Change change) const {
+  for (const Pair& pair : by_row_) {
+    Point &first = x[pair.first], &second = x[pair.second];
+    Point p{first.re, first.im}, q{second.re, second.im};
+    change(pair, p, q);
+    first.re = p.re, first.im = p.im, second.re = q.re, second.im = q.im;
+  }
+}
+
+template <class T>
 void Transform<T>::forward(T* rows, T* scratch) const {
   to_frequencies(rows, scratch);
   Point* const x = reinterpret_cast<Point*>(rows);
-  const bool periodic = axis_.periodic();
-  for (const Pair pair : by_row_) {
-    Point p = x[pair.first], q = x[pair.second];
-    periodic ? Pair::separate(p, q) : pair.to_modes(p, q);
-    x[pair.first] = p, x[pair.second] = q;
-  }
+  axis_.periodic()
+      ? for_each_pair(x, [](Pair, Point& p, Point& q) ACFAST_LAMBDA { Pair::separate(p, q); })
+      : for_each_pair(x, [](Pair pair, Point& p, Point& q) ACFAST_LAMBDA { pair.to_modes(p, q); });
 }
 
 template <class T>
 void Transform<T>::inverse(T* rows, T* scratch) const {
   Point* const x = reinterpret_cast<Point*>(rows);
-  const bool periodic = axis_.periodic();
-  for (const Pair pair : by_row_) {
-    Point p = x[pair.first], q = x[pair.second];
-    if (periodic) p = p.scaled(T(0.5)), q = q.scaled(T(0.5));
-    periodic ? Pair::unite(p, q) : pair.to_frequencies(p, q);
-    x[pair.first] = p, x[pair.second] = q;
-  }
+  const auto unite_halves = [](Pair, Point& p, Point& q) ACFAST_LAMBDA {
+    p = p.scaled(T(0.5)), q = q.scaled(T(0.5)), Pair::unite(p, q);
+  };
+  axis_.periodic()
+      ? for_each_pair(x, unite_halves)
+      : for_each_pair(x, [](Pair pair, Point& p, Point& q) ACFAST_LAMBDA { pair.to_frequencies(p, q); });
   from_frequencies(rows, scratch);
 }
 

@@ -93,6 +93,8 @@ class Transform {
 
  private:
   void negate_odd_points(Point*) const;
+  template <class Change>
+  void for_each_pair(Point*, Change) const;
 
   Axis axis_;
   Fft<T> fft_;
