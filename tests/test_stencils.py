@@ -49,6 +49,12 @@ def test_every_mix_of_boundaries(shape, dtype):
         check_all(grid, (2,), dtype)
 
 
+def test_short_rows_that_share_a_register(dtype):
+    for n in (1, 2, 3, 4, 5, 7, 8, 11, 16):
+        for grid in oracle.rotations((13, n)) + oracle.rotations((2, 6, n)):
+            check_all(grid, (), dtype)
+
+
 def test_rows_longer_than_a_block(dtype):
     for grid in oracle.rotations((3, 9001)) + oracle.rotations((2, 100, 131)):
         check_all(grid, (), dtype)

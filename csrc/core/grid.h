@@ -31,11 +31,6 @@ struct Axis {
   ACFAST_INLINE Index edge(Side side) const { return side == low ? 0 : size - 1; }
   ACFAST_INLINE Index source(Side side) const { return periodic() ? size - 1 - edge(side) : edge(side); }
 
-  template <class V>
-  ACFAST_INLINE V ghost(Side side, V source_value) const {
-    return sign() > 0 ? source_value : V(offset(side)) - source_value;
-  }
-
   // The ghost rule without its offset, applied as often as it takes to bring `i` inside.
   ACFAST_INLINE Image image(Index i) const {
     if (0 <= i && i < size) return {i, 1};

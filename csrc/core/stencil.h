@@ -45,7 +45,7 @@ struct Diffusion {
   // back half the face above it.
   template <class V>
   ACFAST_INLINE V wall_energy(const Axis& axis, int a, Side side, V u) const {
-    const V across = axis.ghost(side, u) - u;
+    const V across = Neighbour<T>(axis, axis.edge(side), side).from(u) - u;
     return T(side == low ? 0.25 : -0.25) * weight[a] * across * across;
   }
 };

@@ -122,25 +122,46 @@ class Band {
   template <class Visit>
   ACFAST_INLINE void walk_plain(const T* row, Visit visit) const {
     Index x = begin_;
-    run(row, x, Lanes<T>{}, true, false, false, visit);
+    visit(x, star(row, x, Lanes<T>{}, true, false), Lanes<T>{});
     for (x += W; x < end_ - 2 * W; x += 2 * W) {
       __builtin_prefetch(row + (D > 1 ? above_[D - 1].step : 0) + x + upcoming_);
-      run(row, x, DoubleLanes<T>{}, false, false, false, visit);
+      visit(x, star(row, x, DoubleLanes<T>{}, false, false), DoubleLanes<T>{});
     }
-    if (x < end_ - W) run(row, x, Lanes<T>{}, false, false, false, visit), x += W;
-    run(row, end_ - W, Lanes<T>{W, int(x + W - end_)}, false, true, false, visit);
+    if (x < end_ - W) visit(x, star(row, x, Lanes<T>{}, false, false), Lanes<T>{}), x += W;
+    const Lanes<T> rest{W, int(x + W - end_)};
+    visit(end_ - W, star(row, end_ - W, rest, false, true), rest);
   }
 
+  // Takes several `rows` as one, with x running on past their ends. They must be whole, and lie between
+  // others.
   template <class Visit>
-  ACFAST_INLINE void walk_any(const T* row, Visit visit) const {
-    for (Index x = begin_; x < end_; x += W)
-      run(row, x, Lanes<T>{int(std::min<Index>(W, end_ - x))}, x == begin_, x + W >= end_, true, visit);
+  ACFAST_INLINE void walk_any(const T* row, Index rows, Visit visit) const {
+    using V = Pack<T>;
+    const Index length = end_ - begin_, end = begin_ + rows * length;
+    const bool joined = rows > 1;
+    const T n = T(length), advance = joined ? T(W % length) : 0;
+    V place = V::index();  // of each lane in its row
+    for (Index wrapped = length; joined && wrapped < W; wrapped += length)
+      place = select(place < n, place, place - n);
+    for (Index x = begin_; x < end; x += W) {
+      const Lanes<T> lanes{int(std::min<Index>(W, end - x))};
+      auto u = star(row, x, lanes, !joined && x == begin_, !joined && x + W >= end);
+      if (joined) {
+        u.below[0] = select(place < T(1), below_[0].from(lanes.load(row + x + below_[0].step)), u.below[0]);
+        u.above[0] = select(place < n - 1, u.above[0], above_[0].from(lanes.load(row + x + above_[0].step)));
+        place = select(place + advance < n, place + advance, place + (advance - n));
+      }
+      ACFAST_UNROLL
+      for (int a = 1; a < D; ++a)
+        u.below[a] = below_[a].from(u.below[a]), u.above[a] = above_[a].from(u.above[a]);
+      visit(x, u, lanes);
+    }
   }
 
  private:
-  template <class L, class Visit>
-  ACFAST_INLINE void run(const T* row, Index x, L lanes, bool first, bool last, bool reflect,
-                         Visit visit) const {
+  // Without the ghost rule's sign and offset, except along the row.
+  template <class L>
+  ACFAST_INLINE Star<typename L::V, D> star(const T* row, Index x, L lanes, bool first, bool last) const {
     const T* const point = row + x;
     Star<typename L::V, D> star;
     star.centre = lanes.load(point);
@@ -148,12 +169,9 @@ class Band {
     star.above[0] =
         last ? shift_down(star.centre, above_[0](row + end_ - 1), lanes.count) : lanes.load(point + 1);
     ACFAST_UNROLL
-    for (int a = 1; a < D; ++a) {
+    for (int a = 1; a < D; ++a)
       star.below[a] = lanes.load(point + below_[a].step), star.above[a] = lanes.load(point + above_[a].step);
-      if (reflect)
-        star.below[a] = below_[a].from(star.below[a]), star.above[a] = above_[a].from(star.above[a]);
-    }
-    visit(x, star, lanes);
+    return star;
   }
 
   Index begin_, end_, upcoming_;
@@ -161,10 +179,13 @@ class Band {
   bool plain_ = true;
 };
 
-// Calls `visit(point, star, lanes)` for all of `box`, a pack at a time. Some points may come twice.
+// Calls `visit(point, star, lanes)` for all of `box`, a pack at a time. Some points may come twice. If all
+// that `visit` addresses is `packed` like u, a pack may take its points from several short rows.
 template <int D, class T, class Visit>
-ACFAST_INLINE void for_each_star(const Grid& grid, const T* u, const Box box, Visit visit) {
+ACFAST_INLINE void for_each_star(const Grid& grid, const T* u, const Box box, Visit visit,
+                                 bool packed = true) {
   const Index nx = grid.axis[0].size, ny = grid.axis[1].size;
+  const bool joins = D > 1 && packed && nx <= width<T> && box.size(0) == nx;
   for (Index z = box.begin[2]; z < box.end[2]; ++z) {
     for (Index y = box.begin[1]; y < box.end[1];) {
       Band<D, T> band(grid, box, y, z);
@@ -175,7 +196,8 @@ ACFAST_INLINE void for_each_star(const Grid& grid, const T* u, const Box box, Vi
       if (band.plain())
         for (; y < end; ++y, row += nx) band.walk_plain(row, in_row);
       else
-        for (; y < end; ++y, row += nx) band.walk_any(row, in_row);
+        for (const Index rows = joins ? end - y : 1; y < end; y += rows, row += nx)
+          band.walk_any(row, rows, in_row);
     }
   }
 }
@@ -184,9 +206,11 @@ ACFAST_INLINE void for_each_star(const Grid& grid, const T* u, const Box box, Vi
 template <int D, class T, class Formula>
 ACFAST_INLINE void slope_plus_diffusion(const Grid& grid, const Formula F, const Diffusion<T, D> diffusion,
                                         const T* u, const Box& box, const View<T> out) {
-  for_each_star<D>(grid, u, box, [=](Point p, const auto& star, auto lanes) ACFAST_LAMBDA {
-    lanes.store(out[p], F.plus_slope(diffusion.laplacian(star), star.centre));
-  });
+  for_each_star<D>(
+      grid, u, box,
+      [=](Point p, const auto& star, auto lanes)
+          ACFAST_LAMBDA { lanes.store(out[p], F.plus_slope(diffusion.laplacian(star), star.centre)); },
+      out.row == grid.axis[0].size);
 }
 
 }  // namespace acfast::cpu
