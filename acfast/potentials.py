@@ -1,6 +1,7 @@
 """Bulk energy densities F(u)."""
 
 import abc
+import copy
 import functools
 import itertools
 import math
@@ -173,6 +174,16 @@ class DoubleWell(Polynomial):
 class _InTorch(BulkEnergy):
     """A potential that is written for tensors."""
 
+    _zeros: dict[int, list[float]] | None = None
+    """Those of each derivative so far, if the potential cannot change."""
+
+    def crossings(self, order: int, level: float = 0.0) -> list[float]:
+        if level or self._zeros is None:
+            return super().crossings(order, level)
+        if order not in self._zeros:
+            self._zeros[order] = super().crossings(order)
+        return list(self._zeros[order])
+
     def derivative(self, u: Any, order: int = 1) -> Any:
         if isinstance(u, Tensor):
             return self._derivative(u, order)
@@ -182,23 +193,8 @@ class _InTorch(BulkEnergy):
     def _derivative(self, u: Tensor, order: int) -> Tensor: ...
 
 
-class _Unchanging(_InTorch):
-    """It searches only once for the zeros of each derivative."""
-
-    @functools.cached_property
-    def _zeros(self) -> dict[int, list[float]]:
-        return {}
-
-    def crossings(self, order: int, level: float = 0.0) -> list[float]:
-        if level:
-            return super().crossings(order, level)
-        if order not in self._zeros:
-            self._zeros[order] = super().crossings(order)
-        return list(self._zeros[order])
-
-
 @dataclass(frozen=True)
-class FloryHuggins(_Unchanging):
+class FloryHuggins(_InTorch):
     """`F(u) = θ/2 [(1+u) ln(1+u) + (1-u) ln(1-u)] - θc u²/2`, for `u` from -1 to 1.
 
     It has two wells when the temperature `theta` is below the critical one, `theta_c`.
@@ -212,6 +208,7 @@ class FloryHuggins(_Unchanging):
         object.__setattr__(self, "theta", _checks.positive("theta", self.theta))
         object.__setattr__(self, "theta_c", _checks.real("theta_c", self.theta_c))
         object.__setattr__(self, "code", (_FLORY_HUGGINS, self.theta, self.theta_c))
+        object.__setattr__(self, "_zeros", {})
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if order == 0:
@@ -260,7 +257,10 @@ class Potential(_InTorch):
             self.F(field.new_zeros(1, dtype=torch.float64))
         except (RuntimeError, TypeError):
             dtype = field.dtype
-        return _InOneRun(self.F if field.is_cpu and dtype is None else lambda u: self.F(u.to(device, dtype)))
+        F = self.F if field.is_cpu and dtype is None else lambda u: self.F(u.to(device, dtype))
+        suited = copy.copy(self)
+        vars(suited).update(F=F, _zeros={})  # training may change F between two runs, but not within one
+        return suited
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if order == 0:
@@ -280,10 +280,6 @@ class Potential(_InTorch):
                     values.sum(), u, create_graph=left > 1, materialize_grads=True
                 )
         return values.detach()
-
-
-class _InOneRun(_Unchanging, Potential):
-    """Training may change a `Potential` between two runs, but not within one."""
 
 
 DEFAULT = DoubleWell()

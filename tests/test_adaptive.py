@@ -208,6 +208,15 @@ def test_a_potential_that_holds_a_float32_network():
     assert layer.weight.grad.item() == pytest.approx(-4 * w * math.exp(-2 * w * w), rel=1e-2)
 
 
+def test_a_potential_may_change_between_runs():
+    well = torch.tensor(1.0)
+    equation = ac.AllenCahn(0.3, potential=ac.Potential(lambda u: (u * u - well * well) ** 2 / 4))
+    ac.simulate(equation, ac.Grid(4), torch.full((4,), 0.5), 0.5, dt=0.5)
+    well.fill_(3)
+    with pytest.raises(ValueError, match="unstable"):
+        ac.simulate(equation, ac.Grid(4), torch.full((4,), 0.5), 0.5, dt=0.5)
+
+
 def test_a_trajectory_yields_the_frames_of_a_run():
     u0, options = ac.initial.smooth(LINE, (2, 1), 0), {"t_start": 0.3, "save_every": 0.5}
     run = ac.simulate(ac.AllenCahn(0.05), LINE, u0, 1.2, **options)

@@ -1,6 +1,6 @@
 """From what a user asks a solver, to a `Flow` and its first field."""
 
-import dataclasses
+import copy
 import math
 import warnings
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def pose(equation: Equation, grid: Grid, u0: Any, device: Any) -> tuple[Flow, Te
         for name, value in parameters.items()
     )
     if (potential := equation.potential.suited_to(field)) is not equation.potential:
-        equation = dataclasses.replace(equation, potential=potential)
+        vars(equation := copy.copy(equation)).update(potential=potential)
     flow = Flow(equation, grid, tuple(field.shape[: -grid.ndim]), eps, mobility, field.new_zeros(()))
     if field.numel():
         _warn_if_coarse(equation, grid)
