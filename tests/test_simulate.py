@@ -88,10 +88,11 @@ def test_an_unstable_step_is_refused_with_the_largest_stable_one():
         ac.simulate(ac.AllenCahn(0.1), LINE, torch.full((32,), 2.0), 1, scheme="imex-euler", dt=1)
 
 
-def test_no_explicit_step_is_offered_at_the_edge_of_a_logarithmic_potential():
+@pytest.mark.parametrize("scheme", ["auto", "imex-euler", "stabilised"])
+def test_no_explicit_step_is_offered_at_the_edge_of_a_logarithmic_potential(scheme):
     equation, grid = ac.AllenCahn(0.3, potential=ac.FloryHuggins(0.5, 1)), ac.Grid(8)
     with pytest.raises(ValueError, match="F'' has no bound; leave dt out"):
-        ac.simulate(equation, grid, torch.ones(8), 1, dt=0.01)
+        ac.simulate(equation, grid, torch.ones(8), 1, dt=0.01, scheme=scheme)
 
 
 def test_steps_below_the_round_off_of_float32_are_not_lost():

@@ -22,6 +22,11 @@ Interval = tuple[float, float]
 
 def require_stable(flow: Flow, tableau: Tableau, values: Interval, dt: float) -> None:
     """Refuse steps of `dt` for a field that starts within `values`, unless they are stable."""
+    if isinstance(tableau, ImplicitTableau):
+        return
+    unstable = f"dt = {dt:g} is unstable for a field with values from {values[0]:g} to {values[1]:g}"
+    if (curvature := largest_curvature(flow.potential, values)) == math.inf:
+        raise ValueError(f"{unstable}, where F'' has no bound; leave dt out, or pass scheme='sdirk3'")
     if tableau.reach == math.inf:
         return
     if tableau is IMEX_EULER and flow.is_local:
@@ -29,11 +34,8 @@ def require_stable(flow: Flow, tableau: Tableau, values: Interval, dt: float) ->
         if _is_stable(flow.potential, values, dt * rate):
             return
         largest = _largest_stable_step(flow.potential, values, dt * rate) / rate
-    elif dt <= (largest := stable_step(flow, tableau, largest_curvature(flow.potential, values))):
+    elif dt <= (largest := stable_step(flow, tableau, curvature)):
         return
-    unstable = f"dt = {dt:g} is unstable for a field with values from {values[0]:g} to {values[1]:g}"
-    if not largest > 0:
-        raise ValueError(f"{unstable}, where F'' has no bound; leave dt out, or pass scheme='sdirk3'")
     rounded = decimal.Context(prec=3, rounding=decimal.ROUND_DOWN).create_decimal(largest)
     raise ValueError(f"{unstable}; the largest stable step is {float(rounded):g} (without dt, steps adapt)")
 
