@@ -135,6 +135,19 @@ def test_simulate_a_late_field(name, interface, row):
     row(advance, interface, shapes=SMALL, start=functools.partial(advance, t_end=300))
 
 
+@pytest.mark.parametrize("by", ["nothing", "u0", "eps"])
+@pytest.mark.parametrize("scheme", ["etdrk4", "rkc2"])
+def test_simulate_and_its_gradient(scheme, by, row):
+    def run(u, grid):
+        eps = torch.tensor(EPS, requires_grad=by == "eps")
+        end = ac.simulate(
+            ac.AllenCahn(eps), grid, u.clone().requires_grad_(by == "u0"), 10, dt=0.2, scheme=scheme
+        ).u
+        return end.square().sum().backward() if end.requires_grad else end
+
+    row(run, shapes=SMALL | {"200x180": (1, 200, 180)})
+
+
 @pytest.mark.parametrize("name", ["Allen-Cahn", "conserved", "Cahn-Hilliard"])
 def test_steady_state(name, row):
     shapes = {key: SMALL[key] for key in ("16", "1024", "61x67")}
