@@ -64,8 +64,9 @@ class Run:
 
     def _fixed(self, tableau: Tableau, dt: float, values: Interval, progress: Progress | None) -> March:
         flow = self._flow
-        require_stable(flow, tableau, values, dt)
-        curvature = max(largest_curvature(flow.potential, values), 0.0)
+        curvature = largest_curvature(flow.potential, values)
+        require_stable(flow, tableau, values, curvature, dt)
+        curvature = max(curvature, 0.0)
         if flow.has_stencil_kernels and tableau in (IMEX_EULER, STABILISED):
             return EulerMarch(flow, self.first, dt, curvature * (tableau is STABILISED), progress)
         return self._controlled(

@@ -20,12 +20,12 @@ from acfast.solvers.schemes import IMEX_EULER, ChebyshevTableau, ImplicitTableau
 Interval = tuple[float, float]
 
 
-def require_stable(flow: Flow, tableau: Tableau, values: Interval, dt: float) -> None:
-    """Refuse steps of `dt` for a field that starts within `values`, unless they are stable."""
+def require_stable(flow: Flow, tableau: Tableau, values: Interval, curvature: float, dt: float) -> None:
+    """Refuse unstable steps of `dt` for a field that starts within `values` and whose `F''` reaches `curvature`."""
     if isinstance(tableau, ImplicitTableau):
         return
     unstable = f"dt = {dt:g} is unstable for a field with values from {values[0]:g} to {values[1]:g}"
-    if (curvature := largest_curvature(flow.potential, values)) == math.inf:
+    if curvature == math.inf:
         raise ValueError(f"{unstable}, where F'' has no bound; leave dt out, or pass scheme='sdirk3'")
     if tableau.reach == math.inf:
         return
