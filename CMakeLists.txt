@@ -24,7 +24,7 @@ option(ACFAST_FORBID_SPILLS "Fail if nvcc spills a register" "$ENV{ACFAST_FORBID
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=fast;-fno-math-errno>")
 
-add_library(bindings OBJECT csrc/bindings.cpp)
+add_library(bindings OBJECT csrc/bindings.cpp csrc/step_bindings.cpp)
 target_link_libraries(bindings PRIVATE pybind11::module)
 
 # Each back end is a module of its own, acfast_kernels.<name>.kernels. They share no symbol, so the linker

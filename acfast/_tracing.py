@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch._C import (
     _are_functorch_transforms_active,
+    _dispatch_keys,
     _get_tracing_state,
     _has_storage,
     _len_torch_dispatch_stack,
@@ -35,3 +37,28 @@ def is_mapped(tensor: Tensor) -> bool:
     if is_dynamo_compiling() or not is_functorch_wrapped_tensor(tensor):
         return False
     return is_batchedtensor(tensor) or is_mapped(get_unwrapped(tensor))
+
+
+def _keys(tensor: Tensor) -> int:
+    return int(_dispatch_keys(tensor).raw_repr())
+
+
+def _ordinary_keys(inference: bool) -> int:
+    with torch.inference_mode(inference), torch.utils._python_dispatch._disable_current_modes():
+        return _keys(torch.empty(0, device="cpu"))
+
+
+# Any other keys mean a view that is lazily negated, a wrapper, a subclass, another device or layout.
+_ORDINARY = {_ordinary_keys(False), _ordinary_keys(True)}
+
+
+def is_tracked(*values: Any) -> bool:
+    """Whether an operation on `values` may be differentiated or traced."""
+    return bool(is_intercepted()) or (
+        torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values)
+    )
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether `tensor` is ordinary CPU memory, whose values can be looked at now."""
+    return not is_intercepted() and _keys(tensor) in _ORDINARY

@@ -46,6 +46,10 @@ class Equation(abc.ABC):
     def response(self, k2: torch.Tensor) -> torch.Tensor | float:
         """`g` at each eigenvalue of `-Δ`, or a number if it is constant. If `g(0) = 0`, the mean is conserved."""
 
+    @property
+    def conserves_mean(self) -> bool:
+        return bool(self.response(torch.zeros((), dtype=torch.float64, device="cpu")) == 0)
+
 
 @dataclass(frozen=True)
 class AllenCahn(Equation):

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.optim import lr_scheduler
 
 from acfast import _checks
+from acfast._arrays import as_field
 from acfast.equations import AllenCahn
 from acfast.grid import Grid
 from acfast.nn.models import Model
 from acfast.nn.training import Progress, fit, seeded
-from acfast.ops._arguments import as_field
 from acfast.solvers import simulate
 
 

@@ -11,43 +11,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _dispatch_keys
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
 from acfast import backend
+from acfast._arrays import per_member
 from acfast._tracing import is_intercepted
 from acfast.grid import decode
 
 _C: Any = torch._C
 _library = torch.library.Library("acfast", "DEF")
 _PARAMETERS = {"alpha", "dt", "kappa", "weight"}
-
-
-def _keys(tensor: Tensor) -> int:
-    return int(_dispatch_keys(tensor).raw_repr())
-
-
-def _ordinary_keys(inference: bool) -> int:
-    with torch.inference_mode(inference), torch.utils._python_dispatch._disable_current_modes():
-        return _keys(torch.empty(0, device="cpu"))
-
-
-# Any other keys mean a view that is lazily negated, a wrapper, a subclass, another device or layout.
-_ORDINARY = {_ordinary_keys(False), _ordinary_keys(True)}
-
-
-def is_tracked(*values: Any) -> bool:
-    """Whether an operation on `values` may be differentiated or traced."""
-    return bool(is_intercepted()) or (
-        torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values)
-    )
-
-
-def is_readable(tensor: Tensor) -> bool:
-    """Whether `tensor` is ordinary CPU memory, whose values can be looked at now."""
-    return not is_intercepted() and _keys(tensor) in _ORDINARY
 
 
 def _same_shape(field: Tensor, *_: Any) -> Sequence[int]:
@@ -197,13 +172,6 @@ class Operator:
             tensors[i] = per_member(tensors[i], len(batch)).to(tensors[0].device).expand(batch)
         result = self.op(*tensors, *arguments[self.tensors :])
         return result, (0,) * len(result) if isinstance(result, tuple) else 0
-
-
-def per_member(parameter: Tensor, ndim: int) -> Tensor:
-    """`parameter` with trailing axes of length 1, to broadcast against `ndim` axes that start with its own."""
-    return (
-        parameter.reshape(*parameter.shape, *[1] * (ndim - parameter.ndim)) if parameter.ndim else parameter
-    )
 
 
 def _as_tensor(value: float | Tensor) -> Tensor:

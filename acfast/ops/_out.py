@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from acfast import backend
-from acfast._tracing import is_intercepted
-from acfast.ops._operator import Operator, is_readable
+from acfast._tracing import is_intercepted, is_readable
+from acfast.ops._operator import Operator
 
 
 def evaluate_into(operator: Operator, out: Tensor, dtype: torch.dtype, arguments: tuple[Any, ...]) -> None:

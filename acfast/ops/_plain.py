@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from acfast import potentials
+from acfast._arrays import per_member
 from acfast.grid import Axis, Code, cell_volume, decode, homogeneous
-from acfast.ops._operator import per_member
 from acfast.ops._tables import remembered
 
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from acfast._arrays import per_member
 from acfast.grid import Axis, Grid, decode, encode
-from acfast.ops._operator import per_member
 from acfast.ops._plain import dot, scaled
 from acfast.ops._tables import remembered
 from acfast.ops.modes import TRANSFORM, along, eigenvalues, eigenvalues_along, wavenumbers

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from acfast import _checks, potentials
+from acfast._arrays import Array, PerMember, as_field, as_parameter
+from acfast._checkpoint import checkpointed, is_learned
+from acfast._tracing import is_tracked
 from acfast.grid import Code, Grid, homogeneous
 from acfast.ops import _plain, _series
-from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, deliver, evaluate
-from acfast.ops._checkpoint import checkpointed, is_learned
-from acfast.ops._operator import Operator, is_tracked
+from acfast.ops._operator import Operator
 from acfast.ops._plain import dot, scaled
+from acfast.ops._results import deliver, evaluate
 from acfast.ops.stencils import LAPLACIAN, bulk_slope
 from acfast.potentials import BulkEnergy, require_potential
 

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
+from acfast._arrays import Array, as_field
 from acfast.grid import Axis, Grid, decode, require_grid
 from acfast.ops import _plain
-from acfast.ops._arguments import Array, as_field, evaluate
 from acfast.ops._operator import Operator
+from acfast.ops._results import evaluate
 from acfast.ops._tables import remembered
 
 

@@ -10,11 +10,12 @@ from typing import Any
 from torch import Tensor
 
 from acfast import _checks, potentials
+from acfast._arrays import Array, PerMember, as_field, as_parameter
 from acfast.grid import Code, Grid, cell_volume, decode, encode, homogeneous
 from acfast.ops import _plain, _series
-from acfast.ops._arguments import Array, PerMember, as_field, as_parameter, deliver, evaluate
 from acfast.ops._operator import Operator, grid_shape
 from acfast.ops._plain import dot, scaled
+from acfast.ops._results import deliver, evaluate
 from acfast.potentials import BulkEnergy, require_potential
 
 _LEAN = {"backward": -1, "central": 0, "forward": 1}

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from acfast._arrays import Array, as_tensor
 from acfast.ops import _plain
-from acfast.ops._arguments import Array, as_tensor, evaluate
 from acfast.ops._operator import Operator
+from acfast.ops._results import evaluate
 
 
 def tridiagonal_solve(

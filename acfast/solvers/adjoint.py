@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from acfast import backend
+from acfast._checkpoint import rerun
 from acfast._tracing import is_plain
-from acfast.ops._checkpoint import rerun
 from acfast.ops.modes import TRANSFORM
 from acfast.solvers.flow import Flow
 from acfast.solvers.forcing import Forcing

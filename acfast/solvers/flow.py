@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from acfast import ops
+from acfast._arrays import as_tensor, per_member
+from acfast._checkpoint import is_learned
+from acfast._tracing import is_tracked
 from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.ops._arguments import as_tensor
-from acfast.ops._checkpoint import is_learned
-from acfast.ops._operator import is_tracked, per_member
 from acfast.ops.modes import multiply_modes
 from acfast.potentials import BulkEnergy
 

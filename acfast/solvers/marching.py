@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from acfast import ops
-from acfast.ops._checkpoint import checkpointed
+from acfast._checkpoint import checkpointed
 from acfast.solvers.control import Control, even_steps, stepper_for
 from acfast.solvers.flow import Flow
 from acfast.solvers.stepper import Step

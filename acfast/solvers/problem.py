@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
+from acfast._arrays import as_field, as_parameter
 from acfast._tracing import is_mapped
 from acfast.equations import Equation, require_equation
 from acfast.grid import Grid, decode
-from acfast.ops._arguments import as_field, as_parameter
 from acfast.solvers.flow import Flow
 from acfast.solvers.stability import Interval
 

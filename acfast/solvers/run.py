@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from acfast import _checks, ops
+from acfast._arrays import result_dtype
 from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.ops._arguments import result_dtype
 from acfast.solvers.adaptive import Adaptive, Unseen
 from acfast.solvers.control import UNCONFINED, Control, Fixed, tableaus_for
 from acfast.solvers.failure import SolverError, breakdown

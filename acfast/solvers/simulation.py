@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from acfast._arrays import like
 from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.ops._arguments import like
 from acfast.solution import Solution
 from acfast.solvers.failure import SolverError
 from acfast.solvers.frames import Frames

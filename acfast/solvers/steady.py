@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
+from acfast._arrays import like, result_dtype
 from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.ops._arguments import deliver
 from acfast.solvers.adaptive import Adaptive, Unseen
 from acfast.solvers.control import tableaus_for
 from acfast.solvers.failure import breakdown
@@ -57,7 +57,10 @@ def steady_state(
     flow = flow.detached().precise()
     _checks.fits_in_memory("the solver", working_memory(first), "use a smaller grid or batch", first.device)
     u = _settle(flow, first.detach().to(flow.zero.dtype), progress) if first.numel() else first
-    return deliver(flow.potential.inside(u.to(first.dtype)).view(*flow.batch, *grid.shape), u0, None)
+    return like(
+        u0,
+        flow.potential.inside(u.to(first.dtype)).view(*flow.batch, *grid.shape).to(result_dtype(u0, first)),
+    )
 
 
 def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from acfast import backend
-from acfast.ops._operator import is_tracked
+from acfast._tracing import is_tracked
 from acfast.solvers.flow import Flow
 from acfast.solvers.schemes import STABILISED, ImexTableau, ModalTableau
 from acfast.solvers.stepper import Step

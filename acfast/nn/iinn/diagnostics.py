@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from acfast import _checks, ops
+from acfast._arrays import as_field
 from acfast.grid import Dirichlet
 from acfast.nn.iinn.model import IINN
 from acfast.nn.iinn.scope import flow_of
 from acfast.nn.iinn.stepping import Map, stiff_part
-from acfast.ops._arguments import as_field
 
 
 class Attenuation(NamedTuple):

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from acfast import ops
+from acfast._tracing import is_tracked
 from acfast.grid import Grid
-from acfast.ops._operator import is_tracked
 
 _TOLERANCE = 1e-12  # of the resolvent, relative to the field
 

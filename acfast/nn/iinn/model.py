@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 from acfast import _checks, ops
+from acfast._arrays import as_field, like, result_dtype
 from acfast._output import PathLike
+from acfast._tracing import is_tracked
 from acfast.data.description import describe_equation, describe_grid, read_equation, read_grid
 from acfast.data.latest import Latest
 from acfast.data.recording import opening, record_frames
@@ -23,8 +25,6 @@ from acfast.nn.iinn.filters import Filter
 from acfast.nn.iinn.fluxes import FluxNetwork
 from acfast.nn.iinn.stepping import Map
 from acfast.nn.models import Model
-from acfast.ops._arguments import as_field, like, result_dtype
-from acfast.ops._operator import is_tracked
 from acfast.ops.modes import multiply_modes
 from acfast.solvers import SolverError
 from acfast.solvers.flow import Flow

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from acfast._arrays import as_field, as_tensor
 from acfast._output import PathLike
 from acfast.data.folders import MANIFEST, load, read_manifest
 from acfast.grid import Grid
-from acfast.ops._arguments import as_field, as_tensor
 from acfast.solution import Solution
 
 _SLACK = 1e-5  # of a step: times may have been stored in float32

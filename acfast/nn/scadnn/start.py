@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from acfast import ops
+from acfast._arrays import as_tensor
 from acfast.grid import Grid
 from acfast.nn.scadnn import interfaces
 from acfast.nn.scadnn.problem import Problem
-from acfast.ops._arguments import as_tensor
 
 _RESAMPLING = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
