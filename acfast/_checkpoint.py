@@ -18,6 +18,25 @@ def is_learned(potential: BulkEnergy, u: Tensor) -> bool:
     return not potential.code and potential(u.new_zeros(1)).requires_grad
 
 
+def unchanged(potential: BulkEnergy, u: Tensor) -> Callable[[], None]:
+    """A check that `potential` is still the same function. It may read a variable that is rebound later."""
+    if potential.code or is_intercepted():
+        return lambda: None
+    with torch.no_grad():
+        probe = u.flatten()[:: max(u.numel() // 1024, 1) | 1].clone()
+        before = potential.derivative(probe)
+
+    @torch.no_grad()
+    def check() -> None:
+        if not torch.allclose(potential.derivative(probe), before, rtol=0, atol=0, equal_nan=True):
+            raise RuntimeError(
+                "the potential has changed since the forward pass, so its gradients would be wrong; "
+                "call backward before you rebind a variable that it reads"
+            )
+
+    return check
+
+
 def checkpointed(
     function: Callable[..., Tensor], known: Callable[[], Tensor] | None, *inputs: Any, closed: bool
 ) -> Tensor:

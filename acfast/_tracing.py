@@ -62,3 +62,11 @@ def is_tracked(*values: Any) -> bool:
 def is_readable(tensor: Tensor) -> bool:
     """Whether `tensor` is ordinary CPU memory, whose values can be looked at now."""
     return not is_intercepted() and _keys(tensor) in _ORDINARY
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    """The ordinary tensor behind the wrappers of `torch.func`."""
+    with torch._C._DisableFuncTorch():
+        while is_functorch_wrapped_tensor(tensor):
+            tensor = get_unwrapped(tensor)
+        return tensor.detach().cpu()

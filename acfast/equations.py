@@ -43,12 +43,12 @@ class Equation(abc.ABC):
         require_potential(self.potential)
 
     @abc.abstractmethod
-    def response(self, k2: torch.Tensor) -> torch.Tensor | float:
+    def mobility_operator(self, k2: torch.Tensor) -> torch.Tensor | float:
         """`g` at each eigenvalue of `-Δ`, or a number if it is constant. If `g(0) = 0`, the mean is conserved."""
 
     @property
     def conserves_mean(self) -> bool:
-        return bool(self.response(torch.zeros((), dtype=torch.float64, device="cpu")) == 0)
+        return bool(self.mobility_operator(torch.zeros((), dtype=torch.float64, device="cpu")) == 0)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,11 @@ class AllenCahn(Equation):
         if self.source is not None and not callable(self.source):
             raise TypeError(f"source must be a function of (t, *coords), not {self.source!r}")
 
-    def response(self, k2: torch.Tensor) -> torch.Tensor | float:
+    @property
+    def conserves_mean(self) -> bool:
+        return self.conserve
+
+    def mobility_operator(self, k2: torch.Tensor) -> torch.Tensor | float:
         return k2.sign() if self.conserve else 1.0
 
 
@@ -80,7 +84,11 @@ class AllenCahn(Equation):
 class CahnHilliard(Equation):
     """`u_t = M Δμ`, with `μ = F'(u) - ε² Δu`. Nothing flows through a wall, so `u` keeps its mean."""
 
-    def response(self, k2: torch.Tensor) -> torch.Tensor:
+    @property
+    def conserves_mean(self) -> bool:
+        return True
+
+    def mobility_operator(self, k2: torch.Tensor) -> torch.Tensor:
         return k2
 
 

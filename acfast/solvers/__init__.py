@@ -1,8 +1,8 @@
 """Time integration and equilibria."""
 
+from acfast.phases import resolving_shape
 from acfast.solvers.failure import SolverError
 from acfast.solvers.frames import frame_times
-from acfast.solvers.problem import resolving_shape
 from acfast.solvers.schemes import SCHEMES
 from acfast.solvers.simulation import DEFAULT_RTOL, simulate, trajectory
 from acfast.solvers.steady import steady_state

@@ -1,181 +1,141 @@
-"""Steps that adapt their length, and their table, to the field."""
+"""Steps that adapt, for each member on its own, their length, their scheme and their precision.
+
+Members move in bursts of a few steps, together with those that use the same method. Between two bursts a `Reviewer`
+looks at a member and plans its next. All that it does depends on that member alone.
+"""
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from acfast.solvers.control import UNCONFINED, Control, even_steps, stepper_for
-from acfast.solvers.failure import SolverError
-from acfast.solvers.flow import Flow
-from acfast.solvers.implicit import ImplicitStepper
-from acfast.solvers.referee import Referee
-from acfast.solvers.schemes import Tableau
-from acfast.solvers.stability import stable_step
-from acfast.solvers.stepper import Step, largest, round_off_floor
-
-_REVIEW = 16  # explicit steps between two looks at the field
-_CHECK = 2048  # steps between two checks that a run will end
-_STRICTEST = 0.03  # the least share of rtol that a step is held to
-_SAMPLES = np.linspace(0, 1, 17)
+from acfast._members import Indices, Values, count, maximum, minimum, pick
+from acfast.solvers.cohorts import Cohorts
+from acfast.solvers.controller import Controller
+from acfast.solvers.integrator import Integrator, Listener, Taken
+from acfast.solvers.methods import Method
+from acfast.solvers.reviewer import Request, Reviewer
+from acfast.solvers.stepper import Step
+from acfast.systems.base import System
 
 
-class Unseen(NamedTuple):
-    """What a step's error does not show, and so has to limit its length instead.
-
-    Attributes:
-        longest: The longest step, so that no pulse of a source is stepped over.
-        tangents: Whether derivatives are wanted. They can move while the field rests.
-    """
-
-    longest: float = math.inf
-    tangents: bool = False
-
-
-class Adaptive(Control):
-    """Holds each member's error in each step below `rtol`.
-
-    Given an explicit and an implicit table, it starts with the first. Once the field moves slowly enough, or the
-    first finds no step, it takes the second, and stays with that for as long as it covers more time at one cost.
-    Given two explicit tables, it drops the first for the second when the phases have separated.
-    """
+class Adaptive(Integrator):
+    """`wants_tangents` says whether derivatives are wanted, which a source may decide late."""
 
     def __init__(
-        self, flow: Flow, u: Tensor, t: float, tableaus: tuple[Tableau, ...], rtol: float, unseen: Unseen
+        self, system: System, u: Tensor, request: Request, wants_tangents: Callable[[], bool] = bool
     ) -> None:
-        super().__init__(flow, u, t, tableaus[0], estimates=True)
-        self._tableaus, self._rtol, self._unseen, self._start = tableaus, rtol, unseen, t
-        self._attempts, self._mark = 0, (t, 0.0)
-        self._concavity, self._first, self._referee = flow.potential.concavity(), u, Referee(u, t)
-        self._weights: Tensor | None = None
-        self._curvature = self._stable = self._pace = math.nan
-        pace = flow.fastest_decay(self._review(u))
-        self._moment = 1 / (flow.fastest_decay(self._concavity) or pace or 1.0)  # in which phases separate
-        self._h = 2 * rtol ** (1 / tableaus[0].estimate_order) / pace if 0 < pace < math.inf else math.inf
-        self._h = self._h if self._is_explicit else max(self._h, 1e-6 * self._moment)
+        self._system, self._request, self._wants_tangents = system, request, wants_tangents
+        self._cohorts, self._clocks = Cohorts(system, u), Controller.at_rest(len(u))
+        with torch.no_grad(), np.errstate(all="ignore"):
+            self._reviewer = Reviewer(system, u, request, self._clocks)
+        self._landmarks = itertools.chain(system.landmarks(request.t_start, request.t_end), [math.inf])
+        self._landmark = -math.inf
 
     @property
-    def _is_explicit(self) -> bool:
-        return not isinstance(self.stepper, ImplicitStepper)
+    def steps(self) -> int:
+        return int(self._clocks.steps.max())
 
-    def steps(self, start: float, end: float) -> Iterator[Step]:
-        t, undefined, rejected = start, 0, 0
-        while t < end:
-            stepper, explicit = self.stepper, self._is_explicit
-            longest = min(self._h, self._stable if explicit else math.inf, self._longest(t))
-            vanishing = not longest > max(4 * math.ulp(t), 1e-250)
-            if explicit and len(self._tableaus) > 1 and (vanishing or undefined == 4):
-                self._referee.explicit_failed(self._attempts)
-                self._switch(self._tableaus[-1], stepper.field(), t, max(self._h, 1e-6 * self._moment))
-                undefined = 0
-                continue
-            if vanishing:
-                raise self._stall(t)
-            count, h = even_steps(end - t, longest)
-            scale = 0.0 if explicit else self._scale
-            stepper.attempt(step := Step(stepper.tableau, t, h, self._curvature, self._tolerance(h), scale))
-            error = stepper.worst(self._weights if explicit else None) / step.rtol
-            if error <= 1:
-                stepper.accept()
-                yield step
-                t = end if count == 1 else t + h
-            self._resize(h, error, stepper.tableau.estimate_order)
-            undefined = 0 if error < math.inf else undefined + 1
-            rejected = 0 if error <= 1 else rejected + 1
-            self._attempts += 1
-            if not explicit or self._attempts % _REVIEW == 0 or rejected == 3:
-                self._review(u := stepper.field())
-                if self._attempts > 4 * _REVIEW or rejected:
-                    self._discount_faded(u)
-                if len(self._tableaus) == 3 and self._settles and t - self._start > 6 * self._moment:
-                    self._drop_first(u, t)
-                elif len(self._tableaus) > 1:
-                    self._compare(u, t, h, min(end - start, self._longest(t)))
-            if self._attempts % _CHECK == 0:
-                self._require_progress(t, end)
+    def field(self) -> Tensor:
+        return self._cohorts.field()
 
-    @functools.cached_property
-    def _scale(self) -> Tensor:
-        """The size at which each member's round-off arises: the middle of the wells, or a share of its first."""
-        wells = self.flow.potential.minima() or [0.0]
-        first = largest(self._first.abs()).to(self.flow.precise().zero)
-        return (first / 128).clamp(min=abs(wells[0] + wells[-1]) / 2)
+    def replace(self, members: Indices, u: Tensor) -> None:
+        """Between two calls of `advance`, let those `members` go on from `u`."""
+        self._cohorts.replace(members, u)
 
-    def _discount_faded(self, u: Tensor) -> None:
-        """A member that has decayed towards zero is measured against round-off, once that is larger."""
-        least = 4 * round_off_floor(u.dtype, _STRICTEST * self._rtol) * self._scale
-        weights = (largest(u.abs()) / least).nan_to_num(1.0).clamp(1e-30, 1).flatten()
-        self._weights = weights if bool((weights < 1).any()) else None
+    def advance(
+        self, start: float, end: float, listener: Listener, out: Tensor | None = None, resting: Values = False
+    ) -> Tensor:
+        """Members that are `resting` stay as they are."""
+        with torch.no_grad(), np.errstate(all="ignore"):
+            while start < end:
+                while self._landmark <= start:
+                    self._landmark = next(self._landmarks)
+                stop = min(self._landmark, end)
+                self._cover(start, stop, (stop - start) * resting, listener)
+                start = stop
+        return self.field()
 
-    def _longest(self, t: float) -> float:
-        """Tangents decay at any rate, so they take a share of the time so far. Where all of them grow, they do not."""
-        if not self._unseen.tangents:
-            return self._unseen.longest
-        share = min(2 * self._rtol ** (1 / self.stepper.tableau.order), 1)
-        return min(self._unseen.longest, share * max(self._moment, (t - self._start) * self._settles))
+    def _cover(self, start: float, end: float, elapsed: Values, listener: Listener) -> None:
+        """Take each member from `start + elapsed` to `end`."""
+        clocks, reviewer, span = self._clocks, self._reviewer, end - start
+        clocks.elapsed[:] = elapsed
+        reviewer.begin(self._cohorts, start, end)
+        # Members at different times make no field for a watcher. So they wait for each other at a horizon.
+        must_meet = listener.watch and len(clocks.h) > 1 and not self._system.shares_time
+        horizon = reviewer.horizon(span) if must_meet else math.inf
+        while count(waiting := clocks.elapsed < span):
+            reviewer.review(self._cohorts, waiting > clocks.is_free(), start, end)
+            if horizon < span:
+                waiting &= (
+                    clocks.propose(
+                        span, self._longest(np.arange(len(waiting)), start)(clocks.elapsed), horizon
+                    )
+                    > 0
+                )
+            for method, members in reviewer.cohorts(waiting):
+                self._burst(method, members, start, span, horizon, listener)
+            if listener.watch and not count(waiting):
+                listener.watch(start + horizon, functools.partial(self._met_at, start, horizon))
+                horizon = reviewer.horizon(span)
+        if listener.progress:
+            listener.progress(end)
 
-    def _require_progress(self, t: float, end: float) -> None:
-        """Give up on a run that is a billion steps from its next frame, and not gathering speed."""
-        (then, covered), self._mark = self._mark, (t, t - self._mark[0])
-        if t - then <= 2 * covered and end - t > 1e9 / _CHECK * (t - then):
-            raise self._stall(t)
+    def _burst(
+        self, method: Method, members: Indices, start: float, span: float, horizon: float, listener: Listener
+    ) -> None:
+        """Step those members until they all rest, or until so many do that it pays to go on without them."""
+        stepper, clocks = self._cohorts.lend(method, members), self._clocks.select(members)
+        rtol, atol, error_of = self._reviewer.tolerance.norm(method.tableau, members)
+        radius, longest = pick(self._reviewer.radius, members), self._longest(members, start)
+        resolution = None if self._system.is_autonomous else self._reviewer.resolution(members, start + span)
+        order, shares_time = method.tableau.estimate_order, self._system.shares_time and len(members) > 1
+        in_step = shares_time or len(self._clocks.h) == 1
+        others = np.delete(self._clocks.elapsed, members).min(initial=span) if listener.progress else span
+        patience, stepper.spent = 3 * len(members) + 2**14 // self._system.grid.size, 0.0
+        while patience > 0 and (moving := count(h := clocks.propose(span, longest(clocks.elapsed), horizon))):
+            step = Step(start + clocks.elapsed, h, radius, rtol, atol)
+            error = error_of(stepper.attempt(step))  # type: ignore[arg-type]
+            accepted = clocks.judge(
+                h, np.full_like(error, error.max()) if shares_time else error, order, span, resolution
+            )
+            stepper.accept(accepted)
+            patience -= len(members) - moving
+            if listener.record and count(h * accepted):
+                listener.record(Taken(method, members, step._replace(h=h * accepted)))
+            if listener.watch and in_step:
+                listener.watch(start + float(np.min(clocks.elapsed)), self.field)
+            if listener.progress and (least := min(others, float(np.min(clocks.elapsed)))) < span:
+                listener.progress(start + least)
+        self._clocks.update(members, clocks)
+        self._reviewer.spent[members] += stepper.spent
+        self._cohorts.take_back()
 
-    def _tolerance(self, h: float) -> float:
-        """Most tables estimate the error of a cruder result than theirs. One that does not must leave room for
-        the errors of its many steps to add up."""
-        tableau = self.stepper.tableau
-        crude = tableau.estimate_order <= tableau.order
-        return self._rtol if crude else self._rtol * min(max(h * self._pace, _STRICTEST), 1)
+    def _longest(self, members: Indices, start: float) -> Callable[[Values], Values]:
+        """The limit on a step that its error does not show, as a function of the time elapsed since `start`.
 
-    def _resize(self, h: float, error: float, order: int) -> None:
-        """Small changes are not worth new weights, and a step cut short to land on a frame is no reason to shrink."""
-        growth = min(max(0.9 * (error + 1e-30) ** (-1 / order), 0.2), 4) if error < math.inf else 0.2
-        if growth < 0.96 or h * growth > 1.08 * self._h or self._h == math.inf:
-            self._h = h * growth
+        One is stability. The other is for derivatives, which can move while the field rests. They may decay at any
+        rate, so they take a share of the time so far, unless they all grow.
+        """
+        reviewer, request = self._reviewer, self._request
+        stable = pick(reviewer.stable, members)
+        if not self._wants_tangents():
+            return lambda _: stable
+        share = min(2 * request.rtol ** (1 / min(tableau.order for tableau in request.tableaus[:1])), 1)
+        moment, settles = pick(reviewer.moment, members), pick(reviewer.settles, members)
+        return lambda elapsed: minimum(
+            stable, share * maximum(moment, (start + elapsed - request.t_start) * settles)
+        )
 
-    def _review(self, u: Tensor) -> float:
-        """Bound `F''` for the next few steps, and find the longest stable explicit one. Returns the largest `|F''|`."""
-        low, high = (x.item() for x in u.aminmax())
-        with np.errstate(all="ignore"):
-            curvatures = self.flow.potential.derivative(low + (high - low) * _SAMPLES, 2)
-        most = float(curvatures.max())
-        self._settles = most >= 0
-        curvature = max(most, 2 * self._concavity) if most < math.inf else math.inf
-        if not 0.95 * self._curvature <= curvature <= self._curvature:
-            self._curvature = 1.02 * curvature
-            self._pace = self.flow.fastest_decay(self._curvature / 2)
-            self._stable = 0.92 * stable_step(self.flow, self._tableaus[0], self._curvature)
-        return max(most, -float(curvatures.min()))
-
-    def _compare(self, u: Tensor, t: float, h: float, span: float) -> None:
-        """Change tables if the other should be faster. No step is longer than `span`."""
-        referee, cost, attempts = self._referee, self.stepper.cost, self._attempts
-        if not self._is_explicit:
-            if referee.prefers_explicit(u, t, min(self._h, span), cost, self._stable, attempts):
-                self._switch(self._tableaus[0], u, t, self._h)
-        elif longer := referee.implicit_step(u, t, min(h, self._stable), cost, span, attempts):
-            self._switch(self._tableaus[-1], u, t, longer)
-
-    def _drop_first(self, u: Tensor, t: float) -> None:
-        self._tableaus, self._curvature = self._tableaus[1:], math.nan
-        self._review(u)
-        if self._is_explicit:
-            self._switch(self._tableaus[0], u, t, self._h / 4)
-
-    def _switch(self, tableau: Tableau, u: Tensor, t: float, h: float) -> None:
-        self.stepper, self._h = stepper_for(self.flow, tableau, u, t, estimates=True), h
-
-    def _stall(self, t: float) -> SolverError:
-        flow = self.flow
-        if flow.has_source and not bool(flow.drive(t + self._h).isfinite().all()):
-            cause = "the source is not finite there"
-        elif bool(self.stepper.field().abs().max() > 1e3):
-            cause = f"it grows without bound, because {UNCONFINED}"
-        elif self._is_explicit and len(self._tableaus) == 1:
-            cause = "the potential is too stiff for this scheme; try scheme='auto'"
-        else:
-            cause = f"the potential{' or the source' * flow.has_source} is not smooth or not defined there"
-        return self._failure("needed a vanishing step", t, cause)
+    def _met_at(self, start: float, horizon: float) -> Tensor:
+        """Each member is within a step of the `horizon`. A copy takes that step, so that a watcher changes no result."""
+        request = self._request._replace(t_start=start, t_end=start + horizon)
+        copy = Adaptive(self._system, self.field(), request)
+        copy._cover(
+            start, start + horizon, np.minimum(self._clocks.elapsed, (start + horizon) - start), Listener()
+        )
+        return copy.field()

@@ -1,85 +1,73 @@
-"""Steps on the modes whose backward pass runs in the kernel too, as a program of its own."""
+"""Gradients of a run: the discrete adjoint of the steps that it took, with checkpoints (Griewank and Walther, 2000)."""
 
 import functools
+import itertools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import backend
-from acfast._checkpoint import rerun
-from acfast._tracing import is_plain
-from acfast.ops.modes import TRANSFORM
-from acfast.solvers.flow import Flow
-from acfast.solvers.forcing import Forcing
-from acfast.solvers.programs import NEW_STATE, ONE, STATE, Program, adjoint, recording
-from acfast.solvers.schemes import ModalTableau
-from acfast.solvers.stepper import Step, Stepper
-from acfast.solvers.sums import FusedSums, PlainSums, groups
-from acfast.solvers.weights import Weights
+from acfast._checkpoint import checkpointed
+from acfast._tracing import is_tracked
+from acfast.solvers.cohorts import merged, part_of, system_of
+from acfast.solvers.integrator import Integrator, Listener, Taken
+from acfast.solvers.stepper import Purpose
+from acfast.systems.base import System
 
 
-class ReversibleStepper(Stepper):
-    """Each step is one node of the graph. It estimates no errors."""
+class Differentiable(Integrator):
+    """Follows an `integrator` of the detached system. It keeps a field now and then, and the backward pass takes the
+    steps between two of those again, with their lengths held fixed."""
 
-    tableau: ModalTableau
+    def __init__(self, integrator: Integrator, system: System, u: Tensor) -> None:
+        self._integrator, self._system, self._u = integrator, system, u
+        self._pending: list[Taken] = []
+        self._work, self._total = 0.0, 0.0  # in steps of the whole batch: of the pending ones, and of all
 
-    def __init__(self, flow: Flow, tableau: ModalTableau, u: Tensor) -> None:
-        self.flow, self.tableau = flow, tableau
-        self._weights, self._forcing = Weights(flow, tableau, folded=False), Forcing(flow)
-        self._modes = self._next = TRANSFORM(u, flow.grid.code, False)
+    @property
+    def steps(self) -> int:
+        return self._integrator.steps
 
-    def attempt(self, step: Step) -> None:
-        weights, forcing = self._weights(step), self._forcing(step, self.tableau.nodes)
-        self._next = _Step.apply(self.flow, recording(self.tableau), self._modes, weights, forcing)
-
-    def accept(self) -> None:
-        self._modes = self._next
+    def advance(self, start: float, end: float, listener: Listener, out: Tensor | None = None) -> Tensor:
+        field = self._integrator.advance(start, end, listener._replace(record=self._note))
+        return self._checkpoint(field) if self._pending else self._u
 
     def field(self) -> Tensor:
-        return self.flow.potential.inside(TRANSFORM(self._modes, self.flow.grid.code, True))
+        return self._integrator.field()
+
+    def _note(self, taken: Taken) -> None:
+        """Taking a step again holds some sixteen fields. Once they count, balance those against the kept ones."""
+        self._pending.append(taken)
+        self._work += len(taken.members) / len(self._u)
+        if 16 * self._work * max(self._u.nbytes, 2**14) > 2**25 and 16 * self._work**2 > self._total + 64:
+            self._checkpoint(self.field())
+
+    @torch.enable_grad()
+    def _checkpoint(self, field: Tensor) -> Tensor:
+        record = self._system.record(self._u)
+        if record.is_complete and not is_tracked(
+            self._u, *record.inputs
+        ):  # a source may need gradients later
+            self._u = field
+        else:
+            again = functools.partial(_again, record.rebuild, tuple(self._pending))
+            self._u = checkpointed(again, field.clone, self._u, *record.inputs, closed=record.is_complete)
+        self._pending, self._work, self._total = [], 0.0, self._total + self._work
+        return self._u
 
 
-def _in_torch(flow: Flow, program: Program, modes: Tensor, weights: Tensor, forcing: Tensor | None) -> Tensor:
-    sums = PlainSums(flow, modes, program.vectors)
-    sums.run(program, weights, forcing)
-    return sums.vectors[NEW_STATE]
-
-
-class _Step(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, flow: Flow, program: Program, modes: Tensor, weights: Tensor, forcing: Tensor | None
-    ) -> Tensor:
-        sums = FusedSums(flow, modes, program.vectors)
-        sums.vectors[STATE] = modes
-        sums.run(program, weights, forcing)
-        ctx.flow, ctx.program, ctx.kernels = flow, program, backend.kernels_for(modes)
-        ctx.save_for_backward(sums.vectors, modes, weights, forcing)
-        return sums.vectors[NEW_STATE].clone()
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        (recorded, *inputs), needs = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if (
-            torch.is_grad_enabled()
-            or not is_plain(cotangent)
-            or backend.kernels_for(cotangent) is not ctx.kernels
-        ):
-            step = functools.partial(_in_torch, ctx.flow, ctx.program)
-            return None, None, *rerun(step, inputs, needs, cotangent)
-
-        back, weights = adjoint(ctx.program, needs[2]), inputs[1]
-        sums, seed = FusedSums(ctx.flow, cotangent, back.program.vectors), back.program.start
-        sums.vectors[:seed], sums.vectors[seed] = recorded[-seed:], cotangent
-        sums.run(back.program, weights, None)
-        vectors, by_weights, by_forcing = sums.vectors.unbind(), None, None
-        if needs[1]:
-            by_weights, forward = cotangent.new_zeros(len(weights), *cotangent.shape), recorded.unbind()
-            for stage, by_stage in zip(ctx.program.stages, back.stages, strict=True):
-                for weight, group, factor in groups(stage.terms, forward):
-                    if weight != ONE:
-                        by_weights[weight].addcmul_(vectors[by_stage], group, value=factor)
-        if needs[2]:  # the last stage takes no slope
-            by_forcing = torch.stack([*(vectors[i] for i in back.slopes), torch.zeros_like(cotangent)])
-        return None, None, vectors[-1], by_weights, by_forcing
+def _again(rebuild: Callable[..., System], steps: tuple[Taken, ...], u: Tensor, *inputs: Any) -> Tensor:
+    system = rebuild(*inputs)
+    for _, group in itertools.groupby(steps, lambda taken: (taken.method, taken.members.tobytes())):
+        (method, members, _), *_ = run = list(group)
+        stepper = method.stepper(system_of(system, u, members), part_of(u, members), Purpose.GRADIENTS)
+        for taken in run:
+            if (measures := stepper.attempt(taken.step)) and not np.isfinite(measures.error).all():
+                raise RuntimeError(
+                    "an implicit step could not be solved again for its gradient; lower rtol or dt"
+                )
+            stepper.accept()
+        u = merged(u, members, stepper.field())
+    return u

@@ -1,78 +1,53 @@
-"""Runge-Kutta-Chebyshev steps: explicit, and made of stencils alone, with as many stages as stability asks for."""
+"""Runge-Kutta-Chebyshev steps: explicit, with as many stages as each member's stability asks for."""
 
-import math
-from typing import Any
-
+import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import backend
-from acfast.solvers.flow import Flow
-from acfast.solvers.schemes import RKC2
-from acfast.solvers.stepper import Step, Stepper, dot, new_errors, round_off_floor, size_of
+from acfast._members import Values, spread
+from acfast.solvers.schemes import ChebyshevTableau
+from acfast.solvers.stepper import PairedStepper, Purpose, Step, measure, plus
+from acfast.systems.base import System
 
 
-class ChebyshevStepper(Stepper):
-    """A step is one call of a fused kernel, if the flow has one. csrc/core/explicit_stages.h has the formula."""
+class ChebyshevStepper(PairedStepper):
+    """The stages are held as their differences from the state, so that their round-off scales with the change."""
 
-    tableau = RKC2
+    tableau: ChebyshevTableau
 
-    def __init__(self, flow: Flow, u: Tensor, t: float, estimates: bool) -> None:
-        self.flow, self._estimates = flow, estimates
-        self._vectors: Any = [u, flow.velocity(u, t)] * 2
-        self._state, self._curvature, self._decay = 0, math.nan, math.nan
-        self._fused = flow.has_stencil_kernels and not flow.is_tracked(u, t)
-        if self._fused:
-            first, self._vectors = self._vectors[:2], u.new_empty(6, *u.shape)
-            torch.stack(first, out=self._vectors[:2])
-            self.errors, self._model = new_errors(u), self._vectors[0]
-            self._rest = flow.mobility, flow.eps**2, flow.grid.code, flow.potential.code
-        self._kernels = backend.kernels_for(u)
-
-    def attempt(self, step: Step) -> None:
-        if step.curvature != self._curvature:
-            self._curvature, self._decay = step.curvature, self.flow.fastest_rate(step.curvature)
-        stages = self.tableau.stages(step.h * self._decay)
-        numbers = self.tableau.recurrence(stages)
-        # The estimate takes the stencil of the state, round-off and all.
-        floor = round_off_floor(self.flow.zero.dtype, step.rtol) * (1 + step.h * abs(self._decay))
-        if self._fused:
-            arguments = (
-                self.errors,
-                self._model,
-                self._vectors,
-                *self._rest,
-                numbers,
-                step.h,
-                self._state,
-                floor,
-            )
-            if self._kernels.explicit_stages(None, *arguments) is not None:
-                self.cost = 10 + 0.0004 * stages * self._model.numel()
-                return
-            self._fused, self._vectors = False, list(self._vectors)
-        self._in_torch(step.t, step.h, numbers, floor)
-        self.cost = stages * (60 + 0.005 * self._vectors[0].numel())
-
-    def accept(self) -> None:
-        self._state ^= 2
+    def __init__(self, system: System, tableau: ChebyshevTableau, u: Tensor, purpose: Purpose) -> None:
+        super().__init__(system, tableau, u, purpose)
+        self._kernel = None if purpose is Purpose.GRADIENTS else system.kernels.chebyshev
+        self._stages, self._coefficients = np.zeros(len(u)), tableau.coefficients()
+        self._vectors = u.new_empty(self._kernel.vectors, *u.shape) if self._kernel else [u] * 4
+        self._vectors[0] = u
+        self._model = self._vectors[0]
 
     def field(self) -> Tensor:
-        return self.flow.potential.inside(self._vectors[self._state].clone())
+        return self.system.inside(self._vectors[self._state].clone())
 
-    def _in_torch(self, t: float, h: float, numbers: tuple[float, ...], floor: float) -> None:
-        flow, (u, velocity) = self.flow, self._vectors[self._state : self._state + 2]
-        older, newer, nodes = torch.zeros_like(u), numbers[0] * h * velocity, (0.0, numbers[0])
-        for mu, nu, w, g in zip(*[iter(numbers[1:])] * 4, strict=True):
-            change = (
-                flow.velocity(u + newer, t + nodes[1] * h).sub(velocity).mul(w * h).add(velocity, alpha=g * h)
-            )
-            older, newer = newer, change.add(newer, alpha=mu).add(older, alpha=nu)
+    def _begin(self, t: Values) -> None:
+        self._vectors[self._state + 1] = self.system.rate(self._vectors[self._state], t)
+
+    def _attempt(self, step: Step) -> None:
+        self._stages[:] = stages = self.tableau.stages(step.h * step.radius)
+        if self._kernel:
+            arguments = self._rows, self._model, self._vectors, self._h, self._stages, self._coefficients
+            self._kernel.run(*arguments, state=self._state)
+        else:
+            self._in_torch(step.t, step.h, stages)
+
+    def _in_torch(self, t: Values, h: Values, stages: Values) -> None:
+        system, (u, rate) = self.system, self._vectors[self._state : self._state + 2]
+        rows = self._coefficients[np.int64(stages), : 4 * int(np.max(stages)) - 3]
+        first, *later = rows.T if rows.ndim > 1 else rows.tolist()
+        older, newer, nodes = torch.zeros_like(u), spread(first * h, u) * rate, (0.0, first)
+        for mu, nu, w, g in zip(*[iter(later)] * 4, strict=True):
+            change = (system.rate(u + newer, t + nodes[1] * h) - rate) * spread(w * h, u)
+            older, newer = newer, plus(plus(plus(change, g * h, rate), mu, newer), nu, older)
             nodes = nodes[1], mu * nodes[1] + nu * nodes[0] + g
-        new_u = u + newer
-        new_velocity = flow.velocity(new_u, t + h)
-        self._vectors[self._state ^ 2], self._vectors[(self._state ^ 2) + 1] = new_u, new_velocity
-        if self._estimates:
-            wide = flow.precise().zero.dtype
-            error = (0.4 * h * (velocity + new_velocity) - 0.8 * newer).to(wide)
-            self.errors = (dot(error, error).sqrt() / size_of(new_u.to(wide), u.to(wide), floor)).flatten()
+        new = self._state ^ 2
+        self._vectors[new] = new_u = u + newer
+        self._vectors[new + 1] = new_rate = system.rate(new_u, t + h)
+        if self._rows is not None:  # the gap to the trapezoidal rule (Sommeijer, Shampine and Verwer, 1998)
+            measure(self._rows, plus(-0.8 * newer, 0.4 * h, rate + new_rate), new_u, u)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from acfast.solution import Solution
+from acfast.solvers.integrator import Breakdown
 
 
 class SolverError(RuntimeError):
@@ -27,8 +28,9 @@ class SolverError(RuntimeError):
         self.solution, self.t, self.member = solution, t, member
 
 
-def breakdown(batch: Sequence[int], number: int, what: str, t: float, cause: str) -> SolverError:
-    """The error for the member with that `number` in the flattened batch."""
+def explained(breakdown: Breakdown, batch: Sequence[int]) -> SolverError:
+    """The error for a user whose batch has that shape."""
+    number, what, t, cause = breakdown.args
     member = tuple(map(int, np.unravel_index(number, batch)))
     who = f"member {member}" if member else "the field"
     return SolverError(f"{who} {what} by t = {t:g}; most likely {cause}", None, t, member)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
-from acfast.solvers.control import SLACK
+from acfast._tracing import is_tracked
+from acfast.solvers.controller import SLACK
 
 
 def frame_times(t_end: float, save_every: float | None, t_start: float = 0.0) -> list[float]:
@@ -27,7 +28,9 @@ def multiples(t_end: float, save_every: float | None, t_start: float) -> range:
     if save_every is None:
         return range(0)
     first, last = (min(t / _checks.positive("save_every", save_every), 2.0**62) for t in (t_start, t_end))
-    return range(math.floor(first * (1 + SLACK)) + 1, math.ceil(last * (1 - SLACK)))
+    # A multiple that is an end of the run but for round-off is that end.
+    slack = min(SLACK * min(last - first, 1e3) + 8 * math.ulp(last), 0.25)
+    return range(math.floor(first + slack) + 1, math.ceil(last - slack))
 
 
 class Frames:
@@ -44,6 +47,8 @@ class Frames:
         return self._slot
 
     def add(self, state: Tensor) -> None:
+        if self._store is not None and is_tracked(state):  # a source has come to need gradients
+            self._held, self._store = [*self._held, *self._store[:, 1 : self._added].unbind(1)], None
         if self._store is None:
             self._held.append(state)
         elif state is not self._slot:
@@ -52,7 +57,7 @@ class Frames:
 
     def stacked(self) -> Tensor:
         if self._store is None:
-            return torch.stack(self._held, 1).to(self._dtype)
+            return torch.stack([state.to(self._dtype) for state in self._held], 1)
         # The first frame comes last, so that a kernel, which asks for huge pages, touches the memory first.
         self._store.select(1, 0).copy_(self._held[0])
         return self._store[:, : self._added]

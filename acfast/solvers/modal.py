@@ -1,55 +1,88 @@
-"""IMEX and exponential steps, taken on the modes of the field."""
+"""IMEX and exponential steps, taken on the Fourier or cosine coefficients of the field: its modes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
+from acfast._members import Values, minimum
 from acfast.ops.modes import TRANSFORM
-from acfast.solvers.flow import Flow
-from acfast.solvers.forcing import Forcing
-from acfast.solvers.programs import FIRST_SLOPE, STATE, program
+from acfast.solvers.programs import STATE, first_evaluation, program
 from acfast.solvers.schemes import ModalTableau
-from acfast.solvers.stepper import Step, Stepper, round_off_floor
-from acfast.solvers.sums import FusedSums, PlainSums, fused_modes
+from acfast.solvers.stepper import Measures, PairedStepper, Purpose, Step
+from acfast.solvers.sums import FusedSums, PlainSums
 from acfast.solvers.weights import Weights
+from acfast.systems.base import System, splitting_of
 
 
-class ModalStepper(Stepper):
+class Forcing:
+    """Gives the forcing at the nodes of a step. It is evaluated once at each, or once in all if it is constant."""
+
+    def __init__(self, system: System) -> None:
+        self._at, self._is_constant = splitting_of(system).forcing, system.is_autonomous
+        self._constant = self._at(0.0)[None] if self._at and self._is_constant else None
+
+    def __call__(self, step: Step, nodes: Sequence[float]) -> Tensor | None:
+        """A stack of the forcing at each of the `nodes`, or of one for them all."""
+        if self._at is None or self._is_constant:
+            return self._constant
+        values = {node: self._at(step.t + node * step.h) for node in dict.fromkeys(nodes)}
+        return torch.stack(torch.broadcast_tensors(*(values[node] for node in nodes)))
+
+
+class ModalStepper(PairedStepper):
     """Each step is one program. `weights` may stand in for the scheme's own `Weights`."""
 
     tableau: ModalTableau
 
     def __init__(
         self,
-        flow: Flow,
+        system: System,
         tableau: ModalTableau,
         u: Tensor,
-        t: float,
-        estimates: bool,
-        weights: Callable[[Step], Tensor] | None = None,
+        purpose: Purpose,
+        weights: Callable[[Values], Tensor] | None = None,
     ) -> None:
-        self.flow, self.tableau, self._forcing = flow, tableau, Forcing(flow)
-        self._now, self._next = (program(tableau, estimates, flow.has_source, swap) for swap in (False, True))
-        self._nodes = tableau.nodes[1:]
-        modes = None if flow.is_tracked(u, t) else fused_modes(flow, u)
-        self._sums = (PlainSums if modes is None else FusedSums)(flow, u, self._now.vectors)
-        self._sums.vectors[STATE] = TRANSFORM(u, flow.grid.code, False) if modes is None else modes
-        self._weights = weights or Weights(flow, tableau, folded=modes is not None)
-        unused = u.new_empty(1, 1, *flow.grid.shape)
-        self._sums.run(FIRST_SLOPE, unused, self._forcing(Step(tableau, t, 0.0), [0]))
-        whole = modes is not None and flow.potential.code
-        self.cost = 20 + 0.01 * u.numel() if whole else 400 + 0.03 * u.numel()
-
-    def attempt(self, step: Step) -> None:
-        forcing = self._forcing(step, self._nodes)
-        if self._now.probe >= 0:
-            self._sums.vectors[self._now.probe] = self._forcing.third_difference(step)
-        floor = round_off_floor(self.flow.zero.dtype, step.rtol)
-        self.errors = self._sums.run(self._now, self._weights(step), forcing, floor)
-
-    def accept(self) -> None:
-        self._now, self._next = self._next, self._now
+        super().__init__(system, tableau, u, purpose)
+        estimates = purpose is Purpose.ESTIMATES
+        self._programs = {state: program(tableau, estimates, self._is_autonomous, state) for state in (0, 2)}
+        is_fused = purpose is not Purpose.GRADIENTS and system.kernels.sums is not None
+        self._sums = (FusedSums if is_fused else PlainSums)(system, u, self._programs[0].vectors)
+        self._vectors = self._sums.vectors
+        self._vectors[STATE] = TRANSFORM(u, system.grid.code, False)
+        self._weights = weights or Weights(system, tableau, is_fused)
+        self._forcing, self._nodes = Forcing(system), tableau.nodes[1:]
 
     def field(self) -> Tensor:
-        modes = self._sums.vectors[self._now.start]
-        return self.flow.potential.inside(TRANSFORM(modes, self.flow.grid.code, True))
+        return self.system.inside(TRANSFORM(self._vectors[self._state], self.system.grid.code, True))
+
+    def attempt(self, step: Step) -> Measures | None:
+        """The last two stages of an exponential scheme stand at one time, so their gap misses how `N` varies in time,
+        as it does while a rough field is smoothed. The second difference of `N` tells that error. Where it is small
+        beside the first, the step resolves `N`, and the error is smaller again by their ratio (as in DOP853).
+        """
+        measures = super().attempt(step)
+        if measures is None or not self._programs[0].differences:
+            return measures
+        error, peak, variation, extent, level, drift, first, second = measures
+        total = error + second * minimum(second / (first + 1e-300), 1.0)
+        return Measures(
+            total, peak * minimum(total / (error + 1e-300), 30.0), variation, extent, level, drift, 0.0, 0.0
+        )
+
+    def _begin(self, t: Values) -> None:
+        unused = self.system.zero.new_empty(1, 1, *self.system.grid.shape)
+        self._sums.run(first_evaluation(self._state), unused, self._forcing(Step(t, 0.0), [0]))
+
+    def _attempt(self, step: Step) -> None:
+        now = self._programs[self._state]
+        if now.probe < 0:
+            forcing = self._forcing(step, self._nodes)
+        else:
+            stack = self._forcing(step, (*self._nodes, 0, 0.25, 0.5, 1))
+            assert stack is not None, "only a system that depends on time is probed"
+            forcing, (first, quarter, half, last) = stack[:-4], stack[-4:]
+            self._vectors[now.probe] = (first - 8 / 3 * quarter + 2 * half - last / 3).expand_as(
+                self._vectors[0]
+            )
+        self._sums.step(now, self._weights, step.h, self._h, forcing, self._rows)

@@ -1,29 +1,31 @@
-"""Checks what is asked of a run, and sets up the march that serves it."""
+"""Checks what is asked of a run, and sets up the integrator that serves it."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import _checks, ops
+from acfast import _checks
 from acfast._arrays import result_dtype
+from acfast._tracing import is_tracked
 from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.solvers.adaptive import Adaptive, Unseen
-from acfast.solvers.control import UNCONFINED, Control, Fixed, tableaus_for
-from acfast.solvers.failure import SolverError, breakdown
-from acfast.solvers.flow import Flow
+from acfast.solvers.adaptive import Adaptive
+from acfast.solvers.adjoint import Differentiable
+from acfast.solvers.failure import SolverError, explained
+from acfast.solvers.fixed import Fixed, FusedEuler, is_lost_in_float32, require_stable
 from acfast.solvers.frames import frame_times, multiples
-from acfast.solvers.marching import ControlledMarch, EulerMarch, March, Progress
-from acfast.solvers.problem import pose, require_room
-from acfast.solvers.schemes import IMEX_EULER, RKC2, STABILISED, Tableau
-from acfast.solvers.stability import Interval, is_lost_in_round_off, largest_curvature, require_stable
+from acfast.solvers.integrator import Breakdown, Integrator, Listener
+from acfast.solvers.methods import Method, tableaus_for
+from acfast.solvers.reviewer import Request
+from acfast.solvers.schemes import IMEX_EULER, RKC2, STABILISED, ImplicitTableau, Tableau
+from acfast.systems.problem import pose
 
 
 class Run:
-    """A checked request, and the march that serves it. Its fields have their batch flattened."""
+    """A checked request, and the integrator that serves it. Its fields have their batch flattened."""
 
     def __init__(
         self,
@@ -37,88 +39,108 @@ class Run:
         rtol: float,
         t_start: float,
         device: Any,
-        progress: Progress | None,
         keeps: bool,
     ) -> None:
-        flow, u, values = pose(equation, grid, u0, device)
-        self._flow, self.first, self.dtype = flow, u, result_dtype(u0, u)
-        if keeps:
-            count = len(multiples(t_end, save_every, t_start)) + 2
-            require_room(f"{count:.3g} frames", u, count, "raise save_every")
-        self.times = frame_times(t_end, save_every, t_start)
-        rtol = max(_checks.positive("rtol", rtol), 4 * torch.finfo(u.dtype).eps)
+        count = len(multiples(t_end, save_every, t_start)) + 2
         self.dt = None if dt is None else _checks.positive("dt", dt)
+        problem = pose(
+            equation, grid, u0, device, (float(t_start), float(t_end)), may_be_random=dt is not None
+        )
+        self._system, self.first, self._batch = problem
+        self.dtype = result_dtype(u0, self.first)
+        if keeps:
+            self._require_room(f"{count:.3g} frames", count, "raise save_every")
+        self.times = frame_times(t_end, save_every, t_start)
+        rtol = max(_checks.positive("rtol", rtol), 4 * torch.finfo(self.first.dtype).eps)
         self.rtol = rtol if dt is None else None
         if self.dt and self.times[-1] / self.dt > 2**47:
             raise ValueError(f"dt must be at least t_end / 2**47, not {dt}")
-        if self.dt and is_lost_in_round_off(flow, min(self.dt, save_every or math.inf)):
-            self._flow = flow = flow.precise()
-            self.first = u = u.to(flow.zero)
-        self.tracked = flow.is_tracked(u, self.times[0])
-        tableaus = tableaus_for(scheme, flow, self.rtol, self.tracked)
-        self._march: March | None = None
-        if u.numel() and self.dt:
-            self._march = self._fixed(tableaus[0], self.dt, values, progress)
-        elif u.numel():
-            self._march = self._adaptive(tableaus, rtol, progress)
+        self.tracked = is_tracked(self.first) or self._system.needs_gradients
+        tableaus = tableaus_for(scheme, self._system, dt is None, self.tracked)
+        self._integrator: Integrator | None = None
+        if self.first.numel() and self.dt:
+            self._integrator = self._fixed(tableaus[0], self.dt, min(self.dt, save_every or math.inf))
+        elif self.first.numel():
+            self._integrator = self._adaptive(tableaus, rtol)
 
-    def _fixed(self, tableau: Tableau, dt: float, values: Interval, progress: Progress | None) -> March:
-        flow = self._flow
-        curvature = largest_curvature(flow.potential, values)
-        require_stable(flow, tableau, values, curvature, dt)
-        curvature = max(curvature, 0.0)
-        if flow.has_stencil_kernels and tableau in (IMEX_EULER, STABILISED):
-            return EulerMarch(flow, self.first, dt, curvature * (tableau is STABILISED), progress)
-        return self._controlled(
-            tableau, lambda flow, u, t: Fixed(flow, u, t, tableau, dt, curvature), progress
+    def _fixed(self, tableau: Tableau, dt: float, shortest: float) -> Integrator:
+        system, u = self._system, self.first
+        dtype, radius = system.widest_dtype, 0.0
+        if not isinstance(tableau, ImplicitTableau):
+            with np.errstate(all="ignore"):
+                require_stable(tableau, outlook := system.outlook(u), dt)
+                dtype, radius = (
+                    dtype if is_lost_in_float32(outlook, shortest) else u.dtype,
+                    outlook.stiffness.radius,
+                )
+        if tableau is STABILISED:
+            self._system = system = system.stabilised(u)
+        if tableau in (IMEX_EULER, STABILISED) and system.kernels.euler:
+            return FusedEuler(system.to(dtype), u.to(dtype), dt)
+        self._require_room_for(tableau)
+        return self._differentiable(Fixed(system.detached(), u.detach(), Method(tableau, dtype), dt, radius))
+
+    def _adaptive(self, tableaus: tuple[Tableau, ...], rtol: float) -> Integrator:
+        system, tracked = self._system, self.tracked
+        self._require_room_for(tableaus[0])
+        request = Request(tableaus, rtol, self.times[0], self.times[-1], self.first.dtype, len(self.times))
+        follows = torch.is_grad_enabled() and not system.is_autonomous
+        return self._differentiable(
+            Adaptive(
+                system.detached(),
+                self.first.detach(),
+                request,
+                lambda: tracked or (follows and system.needs_gradients),
+            )
         )
 
-    def _adaptive(self, tableaus: tuple[Tableau, ...], rtol: float, progress: Progress | None) -> March:
-        flow, t = self._flow, self.times[0]
-        if flow.has_source and (flow.drive(t) - flow.drive(t)).nan_to_num().any():
-            raise ValueError("source gave two values for one time; steps cannot adapt to noise, so give a dt")
-        unseen = Unseen((self.times[-1] - t) / 128 if flow.has_source else math.inf, self.tracked)
-        return self._controlled(
-            tableaus[0], lambda flow, u, t: Adaptive(flow, u, t, tableaus, rtol, unseen), progress
-        )
+    def _differentiable(self, integrator: Integrator) -> Integrator:
+        """A source may come to need gradients only late in the run."""
+        if self.tracked or (torch.is_grad_enabled() and self._system.shares_time):
+            return Differentiable(integrator, self._system, self.first)
+        return integrator
 
-    def _controlled(
-        self, tableau: Tableau, make: Callable[[Flow, Tensor, float], Control], progress: Progress | None
-    ) -> March:
+    def _require_room_for(self, tableau: Tableau) -> None:
         remedy = "use a smaller grid or batch, or scheme='imex-euler' with a dt"
-        require_room("the solver", self.first, 12 if tableau is RKC2 else 26, remedy)
-        with torch.no_grad():
-            control = make(self._flow.detached(), self.first.detach(), self.times[0])
-        closed = self._flow.is_closed(self.times[0])
-        return ControlledMarch(control, self._flow, self.first if self.tracked else None, closed, progress)
+        self._require_room("the solver", 12 if tableau is RKC2 else 26, remedy)
+
+    def _require_room(self, what: str, copies: float, remedy: str) -> None:
+        _checks.fits_in_memory(
+            what, copies * (64 + self.first.numel() * self.first.element_size()), remedy, self.first.device
+        )
+
+    def advance(self, start: float, end: float, listener: Listener, out: Tensor | None = None) -> Tensor:
+        try:
+            return self._integrator.advance(start, end, listener, out) if self._integrator else self.first
+        except Breakdown as breakdown:
+            raise explained(breakdown, self._batch) from None
 
     def finish(self) -> int:
         """Free the solver's memory, and count the steps that it took."""
-        march, self._march = self._march, None
-        return march.steps if march else 0
+        integrator, self._integrator = self._integrator, None
+        return integrator.steps if integrator else 0
 
-    def advance(self, start: float, end: float, out: Tensor | None) -> Tensor:
-        return self._march.advance(start, end, out) if self._march else self.first
+    def inside(self, frames: Tensor) -> Tensor:
+        """Rounding to the dtype of the result may have put a value on the edge of its domain."""
+        return self._system.inside(frames)
 
-    def field(self) -> Tensor:
-        return self.unflatten((self._march.field() if self._march else self.first).to(self.dtype))
+    def presented(self, field: Tensor) -> Tensor:
+        return self.unflatten(self.inside(field.to(self.dtype)))
 
     def energy(self, frames: Tensor) -> Tensor:
-        eps = self._flow.eps
-        return ops.energy(
-            frames, self._flow.grid, eps[:, None] if isinstance(eps, Tensor) else eps, self._flow.potential
-        )
+        return self._system.energy(frames)
 
     def unflatten(self, values: Tensor) -> Tensor:
-        return values.view((*self._flow.batch, *values.shape[1:]))
+        return values.view((*self._batch, *values.shape[1:]))
 
-    def overflow(self, member: int, t: float) -> SolverError:
-        what, cause = f"overflowed {self.dtype}", UNCONFINED
+    def overflow(self, member: int, frame: Tensor, t: float) -> SolverError:
+        """The error for a `frame` of that member whose energy is not finite."""
+        what, cause = f"overflowed {self.dtype}", self._system.diagnose(frame.detach(), None)
         if t == self.times[0]:
             what, cause = (
                 "had no finite energy",
                 f"u0 is too large for {self.dtype}, or F is not defined there",
             )
-        elif self.dt and not self._flow.has_stencil_kernels:  # which alone keeps within known bounds
+        elif self.dt and not self._system.kernels.euler:  # which alone keeps within known bounds
             cause = f"dt is too large for the values that it came to, or {cause}"
-        return breakdown(self._flow.batch, member, what, t, cause)
+        return explained(Breakdown(member, what, t, cause), self._batch)

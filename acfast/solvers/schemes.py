@@ -1,12 +1,16 @@
-"""The time schemes, as tables.
+"""The time schemes, as Butcher tableaus.
 
-Each splits `u_t = L u + N(u, t)`, where `L` is the part of the equation that comes from `ε² Δu`. Stage 0 is the
-old state, and the last stage is the new one.
+Each splits `u_t = L u + N(u, t)`, where `L` is the stiff linear part. Stage 0 is the old state,
+and the last stage is the new one.
 """
 
 import functools
 import math
 from dataclasses import dataclass, replace
+
+import numpy as np
+
+from acfast._members import Values, ceil, maximum, minimum
 
 Row = tuple[float, ...]
 
@@ -18,7 +22,7 @@ class ImexTableau:
     Attributes:
         check: The weights of a quadrature of lower order. The gap to it estimates a step's error.
         estimate_order: The power of `h` at which that estimate falls.
-        reach: Steps are stable while `h` times the fastest decay that `N` causes stays below this.
+        stability_bound: Steps are stable while `h` times the fastest decay that `N` causes stays below this.
         share: They also are while that stays below nine tenths of it, plus this share of the decay by `L`.
     """
 
@@ -27,7 +31,7 @@ class ImexTableau:
     implicit: tuple[Row, ...]
     check: Row
     estimate_order: int
-    reach: float
+    stability_bound: float
     share: float
 
     @property
@@ -47,7 +51,7 @@ class ExponentialTableau:
     weights: tuple[tuple[Row, ...], ...]
     error: tuple[Row, ...]
     estimate_order: int
-    reach: float
+    stability_bound: float
     share: float
 
 
@@ -59,39 +63,53 @@ class ImplicitTableau:
     weights: tuple[Row, ...]
     check: Row
     estimate_order: int
-    reach: float = math.inf
+    stability_bound: float = math.inf
+
+    @property
+    def rows(self) -> tuple[Row, ...]:
+        """The `weights`, and last those of the error estimate."""
+        return *self.weights, tuple(a - b for a, b in zip(self.weights[-1], self.check, strict=True))
 
 
 @dataclass(frozen=True)
 class ChebyshevTableau:
-    """Explicit tables for the whole equation, whose reach grows as the square of their stages (van der Houwen and
-    Sommeijer, 1980). Here `reach` is that of the longest, and counts the decay that `L` causes too.
+    """The Runge-Kutta-Chebyshev schemes (van der Houwen and Sommeijer, 1980). They are explicit in the whole equation,
+    and their stability bound, on `h` times the spectral radius, grows as the square of their stages.
     """
 
     order: int = 2
     estimate_order: int = 3
-    reach: float = 0.65 * (64**2 - 1)
+    most_stages: int = 128
 
-    def stages(self, decay: float) -> int:
-        """The fewest that are stable where `h` times the fastest decay is `decay`."""
-        return min(max(2, math.ceil(math.sqrt(1 + max(decay, 0) / 0.65))), 64)
+    @property
+    def stability_bound(self) -> float:
+        return 0.65 * (self.most_stages**2 - 1)
 
-    @staticmethod
-    @functools.cache
-    def recurrence(stages: int) -> Row:
-        """The coefficient of the first stage, and then `μ, ν, w, g` of each later one."""
-        x = 1 + 2 / 13 / stages**2
-        # Each Chebyshev polynomial with its first two derivatives, at x.
-        T = [(1.0, 0.0, 0.0), (x, 1.0, 0.0)]
-        while len(T) <= stages:
-            (a, da, dda), (b, db, ddb) = T[-2:]
-            T.append((2 * x * b - a, 2 * b + 2 * x * db - da, 4 * db + 2 * x * ddb - dda))
-        scale, bs = T[-1][1] / T[-1][2], [dd / d**2 for _, d, dd in (T[2], T[2], *T[2:])]
-        numbers = [bs[1] * scale]
-        for j in range(2, stages + 1):
-            w = 2 * scale * bs[j] / bs[j - 1]
-            numbers += [w * x / scale, -bs[j] / bs[j - 2], w, w * bs[j - 1] * T[j - 1][0]]
-        return tuple(numbers)
+    def stages(self, decay: Values) -> Values:
+        """The fewest that are stable where `h` times the spectral radius is `decay`."""
+        return ceil((1 + minimum(maximum(decay / 0.65, 3.0), self.most_stages**2 - 1.0)) ** 0.5)
+
+    @functools.cache  # noqa: B019
+    def coefficients(self) -> np.ndarray:
+        """Row `s` has the coefficient of the first of `s` stages, and then `μ, ν, w, g` of each later one:
+
+            Dⱼ = μ Dⱼ₋₁ + ν Dⱼ₋₂ + w h (f(u + Dⱼ₋₁) - f(u)) + g h f(u).
+
+        Stages beyond the last change nothing.
+        """
+        s = np.maximum(np.arange(self.most_stages + 1), 2)
+        x = 1 + 2 / 13 / s**2
+        # Each Chebyshev polynomial with its first two derivatives, at each x.
+        T = [np.array([x**0, 0 * x, 0 * x]), np.array([x, x**0, 0 * x])]
+        while len(T) <= self.most_stages:
+            T.append(2 * x * T[-1] - T[-2] + np.array([0 * x, 2 * T[-1][0], 4 * T[-1][1]]))
+        value, first, second = np.stack(T, 1)
+        columns = np.arange(len(s))
+        scale, b = first[s, columns] / second[s, columns], second[s] / first[s] ** 2
+        w = 2 * scale * b[2:] / b[1:-1]
+        later = np.stack([w * x / scale, -b[2:] / b[:-2], w, w * b[1:-1] * value[1:-1]], -1)
+        later[s[2:, None] > s] = 1, 0, 0, 0
+        return np.column_stack([b[1] * scale, *later, np.zeros((len(s), 4))])
 
 
 ModalTableau = ImexTableau | ExponentialTableau
@@ -103,11 +121,11 @@ IMEX_EULER = ImexTableau(
     implicit=((0, 0), (0, 1)),
     check=(0.5, 0.5),
     estimate_order=2,
-    reach=2,
+    stability_bound=2,
     share=1,
 )
 
-STABILISED = replace(IMEX_EULER, reach=math.inf)
+STABILISED = replace(IMEX_EULER, stability_bound=math.inf)
 """`L` takes over a multiple of `u` that outweighs `N`, which makes any step stable."""
 
 # Ascher, Ruuth and Spiteri (1997).
@@ -118,7 +136,7 @@ ARS222 = ImexTableau(
     implicit=((0, 0, 0), (0, _g, 0), (0, 1 - _g, _g)),
     check=(0.5, 0, 0.5),
     estimate_order=3,
-    reach=2,
+    stability_bound=2,
     share=0.17,
 )
 
@@ -140,7 +158,7 @@ ARS443 = ImexTableau(
     ),
     check=(0.5, 0, 0, 0, 0.5),
     estimate_order=3,
-    reach=2,
+    stability_bound=2,
     share=0.8,
 )
 
@@ -157,7 +175,7 @@ ETDRK4 = ExponentialTableau(
     ),
     error=((), (), (), (0, 1, -4), (0, -1, 4)),
     estimate_order=4,
-    reach=2.75,
+    stability_bound=2.75,
     share=0.5,
 )
 

@@ -1,7 +1,6 @@
 """Runs an equation from an initial field, and keeps frames of it."""
 
 import itertools
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from acfast.grid import Grid
 from acfast.solution import Solution
 from acfast.solvers.failure import SolverError
 from acfast.solvers.frames import Frames
-from acfast.solvers.marching import Progress
+from acfast.solvers.integrator import Listener
 from acfast.solvers.run import Run
 
 DEFAULT_RTOL = 1e-4
@@ -32,7 +31,7 @@ def simulate(
     rtol: float = DEFAULT_RTOL,
     t_start: float = 0.0,
     device: str | torch.device | None = None,
-    progress: Progress | None = None,
+    progress: Callable[[float], object] | None = None,
 ) -> Solution:
     """Run `equation` from `u0`, of shape `(*batch, *grid.shape)`, until `t_end`.
 
@@ -45,28 +44,29 @@ def simulate(
             steps adapt to `rtol`.
         scheme: One of `acfast.solvers.SCHEMES`. `"auto"` takes the fastest that is at least of second order.
         save_every: Frames stand at `t_start`, at each multiple of this time, and at `t_end`.
-        rtol: The error allowed in a step, for each member, relative to how much that member varies.
+        rtol: The error allowed in a step, for each member, relative to how much that member varies. The default keeps
+            the error in time below 1e-3 in relative L2, and below 5e-3 of the field's range at every point.
         t_start: The time of `u0`.
         device: Where to compute, and where tensors of the solution lie. By default, where `u0` is.
-        progress: Called now and then with the time reached.
+        progress: Called now and then with the time that every member has reached.
 
     Raises:
         ValueError: If `u0` is not finite, `dt` is unstable, or the frames do not fit in memory.
         SolverError: If the run breaks down. Its `solution` holds the good frames.
     """
-    run = Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, progress, keeps=True)
+    run = Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, keeps=True)
     frames, failure = Frames(run.first, len(run.times), run.dtype, run.tracked), None
     try:
         for start, end in itertools.pairwise(run.times):
-            frames.add(run.advance(start, end, frames.next_slot()))
+            frames.add(run.advance(start, end, Listener(progress), frames.next_slot()))
     except SolverError as error:
         failure = error
-    steps, u = run.finish(), frames.stacked()
+    steps, u = run.finish(), run.inside(frames.stacked())
     energy = run.energy(u)
     count = u.shape[1]
     if broken := (~energy.isfinite()).T.nonzero()[:1].tolist():
         count, member = broken[0]
-        failure = run.overflow(member, run.times[count])
+        failure = run.overflow(member, u[member, count], run.times[count])
     t = torch.tensor(run.times[:count], dtype=torch.float64, device="cpu")
     arrays = [like(u0, a) for a in (t, run.unflatten(u[:, :count]), run.unflatten(energy[:, :count]))]
     solution = Solution(arrays[0], arrays[1], arrays[2], grid, equation, scheme, run.dt, run.rtol, steps)
@@ -88,30 +88,23 @@ def trajectory(
     rtol: float = DEFAULT_RTOL,
     t_start: float = 0.0,
     device: str | torch.device | None = None,
-    progress: Progress | None = None,
+    progress: Callable[[float], object] | None = None,
     watch: Callable[[float, Callable[[], Tensor]], object] | None = None,
 ) -> Iterator[tuple[float, Tensor, Tensor]]:
     """Like `simulate`, but yields the time, field and energy of each frame, as tensors, and keeps none.
 
-    The run may go on from the field that it yields, so change only a copy of that. `watch` is called like
-    `progress`, between frames too, and also with a function that gives the field at that time.
+    The run may go on from the field that it yields, so change only a copy of that. `watch` is called now and then
+    between frames, with a time and a function that gives the field at that time.
     """
-
-    def reached(t: float) -> None:
-        if watch:
-            watch(t, weak_run.field)
-        if progress:
-            progress(t)
-
-    run = Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, reached, keeps=False)
-    weak_run = weakref.proxy(run)  # a cycle would hold the solver's memory until the garbage is collected
+    run = Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, keeps=False)
+    listener = Listener(progress, watch and (lambda t, field: watch(t, lambda: run.presented(field()))))
 
     def frames() -> Iterator[tuple[float, Tensor, Tensor]]:
-        later = (run.advance(start, end, None) for start, end in itertools.pairwise(run.times))
+        later = (run.advance(start, end, listener) for start, end in itertools.pairwise(run.times))
         for t, state in zip(run.times, itertools.chain([run.first], later), strict=True):
-            energy = run.energy((u := state.to(run.dtype))[:, None])[:, 0]
+            energy = run.energy((u := run.inside(state.to(run.dtype)))[:, None])[:, 0]
             if broken := (~energy.isfinite()).nonzero()[:1].tolist():
-                raise run.overflow(broken[0][0], t)
+                raise run.overflow(broken[0][0], u[broken[0][0]], t)
             yield t, run.unflatten(u), run.unflatten(energy)
 
     return frames()

@@ -2,31 +2,34 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import _checks
+from acfast import _checks, ops
 from acfast._arrays import like, result_dtype
+from acfast._members import Indices, largest, mean, on_host
 from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.solvers.adaptive import Adaptive, Unseen
-from acfast.solvers.control import tableaus_for
-from acfast.solvers.failure import breakdown
-from acfast.solvers.flow import Flow
-from acfast.solvers.hessian import Hessian
-from acfast.solvers.implicit import working_memory
-from acfast.solvers.newton import Balance, Point, point_at
-from acfast.solvers.problem import pose
-from acfast.solvers.stepper import largest, mean
+from acfast.solvers.adaptive import Adaptive
+from acfast.solvers.cohorts import merged, part_of, system_of
+from acfast.solvers.failure import explained
+from acfast.solvers.integrator import Breakdown, Listener
+from acfast.solvers.methods import IMPLICIT_BYTES, tableaus_for
+from acfast.solvers.reviewer import Request
+from acfast.solvers.simulation import DEFAULT_RTOL
+from acfast.solvers.symmetry import Symmetries
+from acfast.systems.base import System
+from acfast.systems.problem import pose
+
+FAINTEST = 1e-6
+"""Forces and growth rates below this share of those in the bulk are too faint to follow."""
 
 _NONE = "it has no equilibrium to come to"
-_DOUBLINGS = 48  # of the time for which the flow is followed
-_NEWTON_STEPS = 200
-_CONVERGED = 4  # the residual to stop at, in units of round-off
-_STAGNANT = 256  # and the one to accept when no step helps
+_DOUBLINGS = 128  # of the time for which the flow is followed
+_NUDGE = 1e-3  # of a member's variation
 
 
 @torch.no_grad()
@@ -38,10 +41,11 @@ def steady_state(
     device: str | torch.device | None = None,
     progress: Callable[[float], object] | None = None,
 ) -> Any:
-    """The equilibrium that `u0` comes to, of its shape and dtype, with a residual near round-off.
+    """The equilibrium that the flow takes `u0` to, of its shape and dtype, with a residual near round-off.
 
-    Once a member has all but stopped, it is taken to the equilibrium nearby, even if that is a saddle. So
-    interfaces that feel each other only faintly are kept. A source must not depend on time. No gradients are recorded.
+    It is no state that grows at more than 1e-6 of the rate of relaxation in the bulk, unless the exact symmetry of
+    `u0` holds it there. Fainter saddles are kept, and so are interfaces that feel each other that faintly. A source
+    must not depend on time, unless it is a formula that comes to rest. No gradients are recorded.
 
     Args:
         equation: What to solve.
@@ -53,98 +57,86 @@ def steady_state(
     Raises:
         SolverError: If a member does not reach an equilibrium.
     """
-    flow, first, _ = pose(equation, grid, u0, device)
-    flow = flow.detached().precise()
-    _checks.fits_in_memory("the solver", working_memory(first), "use a smaller grid or batch", first.device)
-    u = _settle(flow, first.detach().to(flow.zero.dtype), progress) if first.numel() else first
-    return like(
-        u0,
-        flow.potential.inside(u.to(first.dtype)).view(*flow.batch, *grid.shape).to(result_dtype(u0, first)),
+
+    def posed() -> Any:  # at the depth of `Run`, for a warning to name the caller
+        return pose(equation, grid, u0, device, (0.0, math.inf))
+
+    system, first, batch = posed()
+    _checks.fits_in_memory(
+        "the solver", IMPLICIT_BYTES * first.numel(), "use a smaller grid or batch", first.device
+    )
+    system, listener = system.detached().to(system.widest_dtype), Listener(progress)
+    (t, final), u = system.final_form(), first.detach().to(system.widest_dtype)
+    try:
+        if u.numel() and t > 0:
+            u = _flow(system, u, 0.0, t).advance(0.0, t, listener)
+        if u.numel():
+            with np.errstate(all="ignore"):
+                u = _settle(final, u, t, torch.finfo(first.dtype).eps, listener)
+    except Breakdown as breakdown:
+        raise explained(breakdown, batch) from None
+    return like(u0, system.inside(u.to(result_dtype(u0, first))).view(*batch, *grid.shape))
+
+
+def _flow(system: System, u: Tensor, start: float, end: float) -> Adaptive:
+    return Adaptive(
+        system, u, Request(tableaus_for("auto", system, adapts=True), DEFAULT_RTOL, start, end, u.dtype)
     )
 
 
-def _settle(flow: Flow, u: Tensor, progress: Callable[[float], object] | None) -> Tensor:
-    drive = flow.drive(0.0) if flow.has_source else 0.0
-    if flow.has_source and not torch.equal(flow.drive(0.0), flow.drive(math.e)):
-        raise ValueError("steady_state takes a source that is finite and does not depend on time")
-    polisher = _Polisher(Balance(flow, torch.zeros_like(mean(u)), u, drive, flow.potential.concavity()))
-    control = Adaptive(flow, u, 0.0, tableaus_for("auto", flow, 1e-3), 1e-3, Unseen())
-    point = polisher.point_near(u)
-    residual, hessian = polisher.measure(point)
-    result, done, before = point.u, residual <= _CONVERGED, torch.zeros_like(residual)
-    pace = flow.fastest_decay(float((hessian.typical + flow.zero).max()))
-    start, end = 0.0, 8 / pace if pace > 0 else 1.0
+def _settle(system: System, start: Tensor, t: float, eps: float, listener: Listener) -> Tensor:
+    """Follow the flow for twice as long each time, until every member rests."""
+    flow, symmetries = _flow(system, start, t, math.inf), Symmetries(system, start, eps)
+    u, is_done = start, np.zeros(len(start), bool)
+    span = 8 / (float(np.max(system.stiffness(start).pace)) or float(np.max(system.stiffness(start).radius)))
     for _ in range(_DOUBLINGS):
-        if bool(done.all()):
-            return result
-        for step in control.steps(start, end):
-            if progress:
-                progress(step.t + step.h)
-        point = polisher.point_near(control.stepper.field())
-        if bool((runaway := largest(point.u.abs()) > 1e6 * (1 + largest(u.abs()))).any()):
-            raise breakdown(flow.batch, int(runaway.int().argmax()), "grew a millionfold", end, _NONE)
-        residual, hessian = polisher.measure(point)
-        slow = residual * polisher.noise(point, hessian) < 1e-3 * hessian.typical * polisher.size(point)
-        # A residual that grows quickly belongs to a field that is still leaving a saddle.
-        if bool((ready := ~done & ((slow & (residual <= 2 * before)) | (residual <= _CONVERGED))).any()):
-            polished, converged = polisher.polish(point, ready)
-            result, done = polished.where(converged, result), done | converged
-        start, end, before = end, 2 * end, residual
-    if bool(done.all()):
-        return result
-    what = f"still had a residual of {float(residual[~done][0]):.2g} times round-off"
-    raise breakdown(flow.batch, int(done.int().argmin()), what, start, _NONE)
+        members = np.flatnonzero(~is_done)
+        imbalance = system_of(system, u, members).equilibria.imbalance(
+            part_of(u, members), part_of(start, members)
+        )
+        if np.isinf(imbalance).any():
+            raise Breakdown(int(members[np.isinf(imbalance)][0]), "grew without bound", t, _NONE)
+        if len(slow := members[imbalance < FAINTEST]):
+            part, is_done[slow] = _finish(
+                system_of(system, u, slow), part_of(u, slow), part_of(start, slow), symmetries, slow
+            )
+            flow.replace(slow, part)
+        if is_done.all():
+            return flow.field()
+        u, t, span = (
+            flow.advance(t, t + span, listener, resting=is_done),
+            t + span,
+            2 * max(span, math.ulp(t + span)),
+        )
+        if len(members := symmetries.members_with_any(~is_done)):  # round-off would break them in the end
+            flow.replace(members, symmetries.project(members, part_of(u, members)))
+            u = flow.field()
+    raise Breakdown(int(np.argmin(is_done)), "was still moving", t, _NONE)
 
 
-class _Polisher:
-    """Newton's method, made safe for interfaces that are almost free to move.
+def _finish(
+    system: System, u: Tensor, start: Tensor, symmetries: Symmetries, members: Indices
+) -> tuple[Tensor, np.ndarray]:
+    """For `members` that have all but stopped: the fields to go on from, and which of them are the answer.
 
-    A full step moves them, but blurs them too, by far more than the faint forces on them. So damped steps, which
-    only sharpen, come between.
+    One that rests on a saddle is nudged the way that it is leaving, since long implicit steps would damp that.
     """
 
-    def __init__(self, balance: Balance) -> None:
-        self._balance, self._first_size = balance, largest(balance.anchor.abs())
+    def descent(u: Tensor, among: Indices) -> Tensor:
+        project = symmetries.linear_projection(members[among])
+        return system_of(system, start, among).equilibria.descent(u, 0.9 * FAINTEST, project)
 
-    def point_near(self, u: Tensor) -> Point:
-        """Where `u` has rounded to the end of the potential's range, the equation supplies its slope."""
-        point = point_at(self._balance.flow, u)
-        hessian, no_solve = self._balance.hessian(point), torch.full_like(mean(u), math.inf)
-        return self._balance.improve(point, hessian, no_solve).point
-
-    def size(self, point: Point) -> Tensor:
-        return largest(point.u.abs()).maximum(self._first_size) + torch.finfo(point.u.dtype).tiny ** 0.5
-
-    def noise(self, point: Point, hessian: Hessian) -> Tensor:
-        size = self.size(point)
-        return hessian.round_off(size) + torch.finfo(size.dtype).eps * largest(point.slope.abs())
-
-    def measure(self, point: Point) -> tuple[Tensor, Hessian]:
-        """Each member's largest residual in units of round-off, and the Hessian."""
-        hessian = self._balance.hessian(point)
-        residual = hessian.balanced(self._balance.residual(point.u, point.slope))
-        return largest(residual.abs()) / self.noise(point, hessian), hessian
-
-    def polish(self, point: Point, active: Tensor) -> tuple[Tensor, Tensor]:
-        """The best fields that were found for the `active` members, and which of them are equilibria."""
-        residual, hessian = self.measure(point)
-        best, least, wanted = point.u, residual, active
-        full, idle = torch.zeros_like(active), torch.zeros_like(residual)
-        for _ in range(_NEWTON_STEPS):
-            if not bool((active := active & (least > _CONVERGED) & (idle < 4)).any()):
-                break
-            point = self._step(point, hessian, residual.where(~full, 0.0), active)
-            before, (residual, hessian) = residual, self.measure(point)
-            idle = (idle + full).where(~(residual < 0.8 * least), 0.0)
-            best, least = point.u.where(residual < least, best), residual.fmin(least)
-            full = ~full & ~(residual < before / 2)
-        return best, wanted & (least <= _STAGNANT)
-
-    def _step(self, point: Point, hessian: Hessian, residual: Tensor, active: Tensor) -> Point:
-        """Damped by the cube root of `residual`: enough that the blur stays below the force which that is."""
-        noise, size, typical = self.noise(point, hessian), self.size(point), hessian.typical
-        damping = typical * (residual * noise / (typical * size)) ** (1 / 3)
-        anchor = hessian.with_mean(point.u, mean(self._balance.anchor))
-        balance = replace(self._balance, inertia=damping, anchor=anchor)
-        goal = noise / 8 * (point.u[0].numel() / (largest(balance.flow.stiffness) + typical)) ** 0.5
-        return balance.improve(point, balance.hessian(point), goal.where(active, math.inf), 0.2 * size).point
+    variation = largest((u - mean(u)).abs()) + 1e-10 * largest(u.abs())
+    direction = descent(u, np.arange(len(u)))
+    length = largest(direction.abs())
+    u = system.inside(u + direction * (_NUDGE * variation / length).where(length > 0, 0.0))
+    is_done, stable = np.zeros(len(u), bool), np.flatnonzero(on_host(length) == 0)
+    if len(stable):
+        before = part_of(u, stable)
+        polished, converged = system_of(system, u, stable).equilibria.polish(before, part_of(start, stable))
+        has_moved = on_host(largest((polished - before).abs()) / part_of(variation, stable)).ravel() > _NUDGE
+        if len(far := np.flatnonzero(converged & has_moved)):
+            converged[far] = on_host(largest(descent(part_of(polished, far), stable[far]).abs())).ravel() == 0
+        is_done[stable] = converged
+        u = merged(u, stable[converged], part_of(polished, np.flatnonzero(converged)))
+    return u, is_done

@@ -1,90 +1,142 @@
 """What step control asks of a scheme."""
 
 import abc
-import math
+import enum
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from acfast.solvers.flow import Flow
+from acfast._members import Values, count, largest, mean, on_host, rms, spread
 from acfast.solvers.schemes import Tableau
+from acfast.systems.base import System
 
 
 class Step(NamedTuple):
-    """From `t` to `t + h`, in a field whose `F''` stays below `curvature`, and with an error of about `rtol`.
+    """Takes each member from `t` to `t + h`. One whose `h` is 0 rests.
 
-    Round-off is that of values of the size `scale`, at least, which may differ between the members.
+    Attributes:
+        radius: A bound on the spectral radius of the Jacobian.
+        rtol: With `atol`, the error at which the step aims, and which its implicit solves stay well below.
     """
 
-    tableau: Tableau
-    t: float
-    h: float
-    curvature: float = 0.0
-    rtol: float = 1e-10
-    scale: Tensor | float = 0.0
+    t: Values
+    h: Values
+    radius: Values = 0.0
+    rtol: Values = 1e-10
+    atol: Values = 0.0
+
+
+class Measures(NamedTuple):
+    """What a step reports of each member, as csrc/core/measures.h defines it."""
+
+    error: Values
+    peak: Values
+    variation: Values
+    range: Values
+    level: Values
+    drift: Values
+    first_extra: Values
+    second_extra: Values
+
+    @classmethod
+    def from_rows(cls, rows: np.ndarray) -> "Measures":
+        return cls(*(rows[0].tolist() if len(rows) == 1 else rows.T))
+
+
+class Purpose(enum.Enum):
+    """What a stepper gives besides its states: error estimates, gradients, or nothing."""
+
+    ESTIMATES, GRADIENTS, STATES = range(3)
 
 
 class Stepper(abc.ABC):
-    """Holds a state, and tries steps from it.
+    """Holds the state of some members, and tries steps from it.
 
     Attributes:
-        errors: The relative error of each member in the last attempt, if the stepper `estimates` it.
-        cost: A rough count of the microseconds that it took, which is the same in every run.
+        hint: What makes the next step cheaper, for a later stepper of the same members.
+        spent: A count of the microseconds that each member has taken, if that cannot be foreseen.
     """
 
-    flow: Flow
-    tableau: Tableau
-    errors: Tensor = torch.zeros(1)
-    cost: float
+    hint: Tensor | None = None
+    spent: Values = 0.0
 
-    @abc.abstractmethod
-    def attempt(self, step: Step) -> None:
-        """Compute the state after `step`."""
+    def __init__(self, system: System, tableau: Tableau, u: Tensor, purpose: Purpose) -> None:
+        self.system, self.tableau, self._purpose = system, tableau, purpose
+        self._is_autonomous, self._has_begun = system.is_autonomous, False
+        self._h = np.zeros(len(u))  # for the kernels, as are the rows that take the measures
+        self._rows = np.zeros((len(u), len(Measures._fields))) if purpose is Purpose.ESTIMATES else None
 
-    @abc.abstractmethod
-    def accept(self) -> None:
-        """Move on to that state."""
+    def attempt(self, step: Step) -> Measures | None:
+        """Compute the state after `step`. The error is NaN for a member that has none."""
+        if not self._is_autonomous:
+            self.system.begin_step(step.t)
+        # The end of one step serves as the start of the next, unless a source may have jumped between them.
+        if not (self._has_begun and self._is_autonomous):
+            self._begin(step.t)
+            self._has_begun = True
+        self._h[:] = step.h
+        self._attempt(step)
+        return None if self._rows is None else Measures.from_rows(self._rows)
+
+    def accept(self, accepted: Values = True) -> None:
+        """Move those members on to that state."""
+        if (moving := count(accepted)) and isinstance(accepted, np.ndarray) and moving < len(accepted):
+            self._undo(torch.from_numpy(np.flatnonzero(~accepted)).to(self.system.zero.device))
+        if moving:
+            self._move_on()
 
     @abc.abstractmethod
     def field(self) -> Tensor:
         """The state, in memory that later steps leave alone."""
 
-    def worst(self, weights: Tensor | None = None) -> float:
-        errors = self.errors if weights is None else self.errors * weights
-        return (errors if errors.numel() == 1 else errors.max()).item()
+    def _begin(self, t: Values) -> None:  # noqa: B027
+        """Evaluate the system at the state."""
+
+    @abc.abstractmethod
+    def _attempt(self, step: Step) -> None:
+        """Compute the new state, and fill in any rows of measures."""
+
+    @abc.abstractmethod
+    def _undo(self, members: Tensor) -> None:
+        """Make the new state of those members the old one."""
+
+    @abc.abstractmethod
+    def _move_on(self) -> None: ...
 
 
-def new_errors(u: Tensor) -> Tensor:
-    """Where a kernel writes the errors."""
-    return u.new_zeros(len(u), dtype=torch.float32 if u.is_mps else torch.float64)
+class PairedStepper(Stepper):
+    """Its first four vectors are the state and what was evaluated there, for the old state and the new one.
+
+    The two pairs change places after each step, so that nothing is copied.
+    """
+
+    _vectors: Tensor | list[Tensor]
+    _state = 0
+
+    def _undo(self, members: Tensor) -> None:
+        old, new = self._state, self._state ^ 2
+        if isinstance(vectors := self._vectors, Tensor):
+            vectors[new : new + 2].index_copy_(1, members, vectors[old : old + 2].index_select(1, members))
+            return
+        for i in (0, 1):
+            vectors[new + i] = vectors[new + i].index_copy(0, members, vectors[old + i][members])
+
+    def _move_on(self) -> None:
+        self._state ^= 2
 
 
-def round_off_floor(dtype: torch.dtype, rtol: float) -> float:
-    """The share of a member's mean below which its variation cannot be held to `rtol`."""
-    return torch.finfo(dtype).eps / rtol
+def measure(rows: np.ndarray, error: Tensor, new: Tensor, old: Tensor, *extras: Tensor) -> None:
+    """Fill in the `rows` of measures from fields, as the kernels do. `extras` give their norms."""
+    wide = torch.float32 if new.is_mps else torch.float64
+    error, new, old, *norms = (x.detach().to(wide) for x in (error, new, old, *extras))
+    level = mean(new)
+    columns = [rms(error) + 0 * level, largest(error.abs()), rms(new - level), largest(new) + largest(-new)]
+    columns += [level.abs(), mean(new - old).abs(), *map(rms, norms)]
+    rows[:, : len(columns)] = on_host(torch.cat([column.flatten(1) for column in columns], 1))
 
 
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    """The sum of `a * b` over each member, ready to multiply a field."""
-    return (a * b).sum(tuple(range(1, a.ndim)), keepdim=True)
-
-
-def mean(u: Tensor) -> Tensor:
-    return u.mean(tuple(range(1, u.ndim)), keepdim=True)
-
-
-def largest(u: Tensor) -> Tensor:
-    return u.amax(tuple(range(1, u.ndim)), keepdim=True)
-
-
-def size_of(u: Tensor, old: Tensor, floor: float) -> Tensor:
-    """`own_size`, from a field and the one before it."""
-    level, root = mean(u), math.sqrt(u[0].numel())
-    return own_size(u - level, root * mean(old), root * level, floor)
-
-
-def own_size(variation: Tensor, old_mean: Tensor, mean: Tensor, floor: float) -> Tensor:
-    """What a member's error is measured against, as in `relative_error` of csrc/core/runge_kutta.h."""
-    squares = dot(variation, variation) + (mean - old_mean) ** 2 + (floor * mean) ** 2
-    return (squares + torch.finfo(squares.dtype).tiny).sqrt()
+def plus(u: Tensor, factor: Values, v: Tensor) -> Tensor:
+    """`u + factor v`, with a factor for each member."""
+    return u.addcmul(spread(factor, v), v) if isinstance(factor, np.ndarray) else u.add(v, alpha=factor)

@@ -1,72 +1,105 @@
 """Runs a program on the vectors of a step, in a kernel or in torch."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import backend
-from acfast._tracing import is_intercepted
+from acfast._members import Values
 from acfast.ops.modes import TRANSFORM
-from acfast.solvers.flow import Flow
 from acfast.solvers.programs import ONE, Program, Term, in_pieces
-from acfast.solvers.stepper import dot, new_errors, own_size
-
-
-def fused_modes(flow: Flow, u: Tensor) -> Tensor | None:
-    """The modes of `u`, without its gradient, if the kernels take programs on such a field."""
-    if is_intercepted():
-        return None
-    modes: Tensor | None = backend.kernels_for(u).transform(None, u.detach(), flow.grid.code, False)
-    return modes
-
-
-class FusedSums:
-    """Holds `count` vectors like `model` in one stack."""
-
-    def __init__(self, flow: Flow, model: Tensor, count: int) -> None:
-        self.vectors = model.new_empty(count, *model.shape)
-        self._flow, self._errors, self._model = flow, new_errors(model), self.vectors[0]
-        self._kernel = backend.kernels_for(model).runge_kutta
-
-    def run(self, program: Program, weights: Tensor, forcing: Tensor | None, floor: float = 0.0) -> Tensor:
-        """Returns the errors. For a potential that the kernel lacks, it takes only the sums."""
-        if self._flow.potential.code:
-            return self._call(program.code, weights, forcing, floor)
-        *pieces, last = in_pieces(program)
-        for i, (stage, piece) in enumerate(zip(program.stages, pieces, strict=True)):
-            self._call(piece.code, weights, None, floor)
-            self.vectors[stage.slope] = _slope(self._flow, self.vectors[stage.result], forcing, i)
-        return self._call(last.code, weights, None, floor) if program.error else self._errors
-
-    def _call(self, code: Sequence[float], weights: Tensor, forcing: Tensor | None, floor: float) -> Tensor:
-        problem = self._flow.grid.code, self._flow.potential.code
-        errors = self._kernel(
-            None, self._errors, self._model, self.vectors, weights, forcing, *problem, code, floor
-        )
-        assert errors is not None, "`fused_modes` has vouched for the field"
-        return self._errors
+from acfast.solvers.stepper import measure
+from acfast.solvers.weights import Weights
+from acfast.systems.base import System, splitting_of
 
 
 class PlainSums:
-    """The same in torch, where gradients of any order can pass."""
+    """Holds `count` vectors like `model`. It works in torch, where gradients of any order can pass."""
 
-    def __init__(self, flow: Flow, model: Tensor, count: int) -> None:
-        self.vectors, self._flow, self._errors = [model] * count, flow, torch.zeros(1)
+    def __init__(self, system: System, model: Tensor, count: int) -> None:
+        self.vectors: Any = [model] * count
+        self._nonlinear, self._grid = splitting_of(system).nonlinear, system.grid.code
 
-    def run(self, program: Program, weights: Tensor, forcing: Tensor | None, floor: float = 0.0) -> Tensor:
+    def step(
+        self,
+        program: Program,
+        weights: Callable[[Values], Tensor],
+        h: Values,
+        each_h: np.ndarray,
+        forcing: Tensor | None,
+        rows: np.ndarray | None,
+    ) -> None:
+        """Run the program of a step `h`, which `each_h` spells out for each member."""
+        self.run(program, weights(h), forcing, rows)
+
+    def run(
+        self, program: Program, weights: Tensor, forcing: Tensor | None, rows: np.ndarray | None = None
+    ) -> None:
+        """The measures go into any `rows`."""
         vectors, each_weight = self.vectors, weights.unbind()
         for i, stage in enumerate(program.stages):
             state = vectors[stage.result] = _sum(stage.terms, each_weight, vectors)
-            if stage.slope >= 0:
-                vectors[stage.slope] = _slope(self._flow, state, forcing, i)
-        if program.error:
-            wide = self._flow.precise().zero.dtype
-            error = _sum(program.error, each_weight, vectors).flatten(1).to(wide)
-            old, new = vectors[program.start].flatten(1)[:, :1].to(wide), state.flatten(1).to(wide)
-            self._errors = (dot(error, error).sqrt() / own_size(new[:, 1:], old, new[:, :1], floor))[:, 0]
-        return self._errors
+            if stage.nonlinear >= 0:
+                vectors[stage.nonlinear] = self._evaluate(state, forcing, i)
+        if rows is not None:
+            error, *differences = (
+                _sum(terms, each_weight, vectors) for terms in (program.error, *program.differences)
+            )
+            measure(
+                rows,
+                *(TRANSFORM(x, self._grid, True) for x in (error, state, vectors[program.start])),
+                *differences,
+            )
+
+    def _evaluate(self, state: Tensor, forcing: Tensor | None, stage: int) -> Tensor:
+        modes: Tensor = TRANSFORM(self._nonlinear(TRANSFORM(state, self._grid, True)), self._grid, False)
+        return modes if forcing is None else modes + forcing[stage % len(forcing)]
+
+
+class FusedSums(PlainSums):
+    """Holds the vectors in one stack. If the kernel cannot evaluate `N`, it takes only the sums."""
+
+    def __init__(self, system: System, model: Tensor, count: int) -> None:
+        super().__init__(system, model, count)
+        assert system.kernels.sums is not None
+        self.vectors = model.new_empty(count, *model.shape)
+        self._kernel, self._is_whole, self._model = (
+            system.kernels.sums.run,
+            bool(system.kernels.program),
+            self.vectors[0],
+        )
+
+    def step(
+        self,
+        program: Program,
+        weights: Callable[[Values], Tensor],
+        h: Values,
+        each_h: np.ndarray,
+        forcing: Tensor | None,
+        rows: np.ndarray | None,
+    ) -> None:
+        if self._is_whole and isinstance(weights, Weights) and weights.are_exponentials:
+            arguments = weights.for_kernel(each_h if isinstance(h, np.ndarray) else each_h[:1])
+            self._kernel(rows, self._model, self.vectors, *arguments, forcing, code=program.code)
+        else:
+            self.run(program, weights(h), forcing, rows)
+
+    def run(
+        self, program: Program, weights: Tensor, forcing: Tensor | None, rows: np.ndarray | None = None
+    ) -> None:
+        given = self._model, self.vectors, weights, None, None, None
+        if self._is_whole:
+            return self._kernel(rows, *given, forcing, code=program.code)
+        *pieces, last = in_pieces(program)
+        for i, (stage, piece) in enumerate(zip(program.stages, pieces, strict=True)):
+            self._kernel(None, *given, None, code=piece.code)
+            if stage.nonlinear >= 0:
+                self.vectors[stage.nonlinear] = self._evaluate(self.vectors[stage.result], forcing, i)
+        if rows is not None:
+            self._kernel(rows, *given, None, code=last.code)
 
 
 def groups(terms: Sequence[Term], vectors: Sequence[Tensor]) -> Iterator[tuple[int, Tensor, float]]:
@@ -79,7 +112,7 @@ def groups(terms: Sequence[Term], vectors: Sequence[Tensor]) -> Iterator[tuple[i
 
 
 def _sum(terms: Sequence[Term], weights: Sequence[Tensor], vectors: Sequence[Tensor]) -> Tensor:
-    total = vectors[0].new_zeros(())
+    total = torch.zeros((), dtype=vectors[0].dtype, device=vectors[0].device)
     for weight, group, factor in groups(terms, vectors):
         total = (
             total.add(group, alpha=factor)
@@ -87,9 +120,3 @@ def _sum(terms: Sequence[Term], weights: Sequence[Tensor], vectors: Sequence[Ten
             else total.addcmul(weights[weight], group, value=factor)
         )
     return total
-
-
-def _slope(flow: Flow, state: Tensor, forcing: Tensor | None, stage: int) -> Tensor:
-    grid = flow.grid.code
-    slope: Tensor = TRANSFORM(flow.potential.derivative(TRANSFORM(state, grid, True)), grid, False)
-    return slope if forcing is None else slope + forcing[stage % len(forcing)]

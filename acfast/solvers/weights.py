@@ -1,15 +1,16 @@
 """The factors by which a step of some length multiplies each mode."""
 
 import math
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import backend
+from acfast._members import Values, count, spread
 from acfast._tracing import is_tracked
-from acfast.solvers.flow import Flow
 from acfast.solvers.schemes import STABILISED, ImexTableau, ModalTableau
-from acfast.solvers.stepper import Step
+from acfast.systems.base import System, splitting_of
 
 _LEAST_FOLDED_ROW = 16  # the kernels take folded weights row by row
 
@@ -20,41 +21,52 @@ class Weights:
     If `folded`, they leave out the upper half of each periodic axis but the last, which mirrors the lower.
     """
 
-    def __init__(self, flow: Flow, tableau: ModalTableau, folded: bool) -> None:
-        self._tableau, self._h, self._last = tableau, math.nan, flow.zero
-        rates, grid = torch.broadcast_tensors(flow.rate + flow.zero, flow.stiffness), flow.grid
+    def __init__(self, system: System, tableau: ModalTableau, folded: bool) -> None:
+        splitting, grid = splitting_of(system), system.grid
+        rates = torch.broadcast_tensors(splitting.mobility, splitting.stiffness)
         for axis in range(grid.ndim - 1 if folded and grid.shape[-1] >= _LEAST_FOLDED_ROW else 0):
             if grid.bc[axis] == "periodic":
                 rates = [rate.narrow(1 + axis, 0, grid.shape[axis] // 2 + 1) for rate in rates]
-        self._rates = torch.stack(rates)
-        self._rate, self._stiffness = self._rates.unbind()
-        self._fused = not (isinstance(tableau, ImexTableau) or is_tracked(self._rates))
-        self._fastest = float((self._rate * self._stiffness).max()) if self._fused else math.nan
+        self._tableau, self._rates = tableau, torch.stack(rates)
+        self._shift = splitting.shift if tableau is STABILISED else 0.0
+        self._kernel = None if is_tracked(self._rates) else system.kernels.weights
+        self.are_exponentials = not isinstance(tableau, ImexTableau)
+        self._made_for: Values = math.nan
+        self._last = self._rates[:0]
 
-    def __call__(self, step: Step) -> Tensor:
-        if not abs(step.h - self._h) <= 1e-13 * step.h:
-            self._h, self._last = step.h, self._make(step.h, step.curvature)
+    def __call__(self, h: Values) -> Tensor:
+        if count(~np.less_equal(abs(h - self._made_for), 1e-13 * h)):
+            self._made_for, self._last = h, self._make(h)
         return self._last
 
-    def _make(self, h: float, curvature: float) -> Tensor:
-        rate, stiffness = self._rate, self._stiffness
-        if self._fused:
-            weights = rate.new_empty(7, *rate.shape)
-            kernel = backend.kernels_for(rate).exponentials
-            if kernel(None, weights, rate, self._rates, h, self._fastest) is not None:
-                return weights
-        step = -h * rate
-        if isinstance(self._tableau, ImexTableau):
-            shift = max(curvature, 0) if self._tableau is STABILISED else 0.0
-            weight = step / (1 - self._tableau.implicit[-1][-1] * step * (stiffness + shift))
-            return torch.stack([weight * stiffness, weight])
-        z = step * stiffness
-        half, whole = torch.stack(_exponentials(step, torch.stack([z / 2, z])), 1)
-        return torch.cat([half[:3], whole])
+    def for_kernel(self, h: np.ndarray) -> tuple[Any, ...]:
+        """What a kernel needs to make the weights itself, and to keep them while `h` stays the same."""
+        if not len(self._last):
+            self._last = self._room_for(h)
+            self._made_for = np.full(len(h), math.nan)
+        return self._last, self._rates, h, self._made_for
+
+    def _room_for(self, h: np.ndarray) -> Tensor:
+        return self._rates.new_empty(7, max(len(h), self._rates.shape[1]), *self._rates.shape[2:])
+
+    def _make(self, h: Values) -> Tensor:
+        mobility, stiffness = self._rates.unbind()
+        if self.are_exponentials and self._kernel:
+            weights = self._room_for(lengths := np.array(h, float, ndmin=1))
+            self._kernel(weights, weights[0], self._rates, lengths)
+            return weights
+        step = -spread(h, mobility) * mobility
+        if not isinstance(self._tableau, ImexTableau):
+            return exponential_weights(step, stiffness)
+        weight = step / (1 - self._tableau.implicit[-1][-1] * step * (stiffness + self._shift))
+        return torch.stack([weight * stiffness, weight])
 
 
-def _exponentials(step: Tensor, z: Tensor) -> list[Tensor]:
-    """`eᶻ - 1`, and `step` times `φ₁`, `φ₂` and `φ₃`. Near zero their formulas cancel, and a series takes over."""
+def exponential_weights(step: Tensor, stiffness: Tensor) -> Tensor:
+    """The plain-torch copy of `Exponentials` in csrc/core/runge_kutta.h, for `z = step * stiffness`."""
+    z = step * stiffness
+    z = torch.stack([z / 2, z])
+    # Near zero the formulas of the φ-functions cancel, and a series takes over.
     near = z > -0.5
     small, large = z * near, z.where(~near, -1.0)
     series = torch.zeros_like(z)
@@ -65,4 +77,5 @@ def _exponentials(step: Tensor, z: Tensor) -> list[Tensor]:
     third = series.where(near, (second - 0.5) / large)
     second = (0.5 + small * series).where(near, second)
     first = (1 + small * second).where(near, first)
-    return [z * first, step * first, step * second, step * third]
+    half, whole = torch.stack([z * first, step * first, step * second, step * third], 1)
+    return torch.cat([half[:3], whole])

@@ -27,7 +27,7 @@ from acfast.nn.iinn.stepping import Map
 from acfast.nn.models import Model
 from acfast.ops.modes import multiply_modes
 from acfast.solvers import SolverError
-from acfast.solvers.flow import Flow
+from acfast.systems.gradient_flow import GradientFlow
 from acfast.solvers.schemes import ARS222, ARS443, IMEX_EULER
 
 TABLEAUS = {"ars443": ARS443, "ars222": ARS222, "imex-euler": IMEX_EULER}
@@ -175,13 +175,14 @@ class IINN(Model):
 
     def _start(self, u0: Any, equation: Equation, grid: Grid) -> tuple[Tensor, torch.dtype]:
         start, dtype = self._state(u0, grid, "u0")
-        if not (start.detach().abs() <= min(equation.potential.limit, torch.finfo(dtype).max)).all():
+        (low, high), u = equation.potential.domain, start.detach()
+        if not ((u >= low) & (u <= high) & (u.abs() <= torch.finfo(dtype).max)).all():
             raise ValueError("u0 must be finite, and lie where the potential is defined")
         return start, dtype
 
     def _march(
         self,
-        flow: Flow,
+        flow: GradientFlow,
         start: Tensor,
         dtype: torch.dtype,
         steps: int,
@@ -222,7 +223,7 @@ class IINN(Model):
 
     def _evaluate(
         self,
-        function: Callable[[Flow, Tensor], Tensor],
+        function: Callable[[GradientFlow, Tensor], Tensor],
         u: Any,
         equation: Equation | None,
         grid: Grid | None,
@@ -233,26 +234,26 @@ class IINN(Model):
         with torch.set_grad_enabled(torch.is_grad_enabled() and isinstance(u, Tensor)):
             return like(u, function(scope.flow_of(equation, grid, state), state).to(dtype))
 
-    def _states(self, flow: Flow, u: Tensor) -> Iterator[Tensor]:
+    def _states(self, flow: GradientFlow, u: Tensor) -> Iterator[Tensor]:
         """The fields that follow `u`, without end."""
         tableau, network, substeps = TABLEAUS[self.scheme], self.network, self.substeps
-        if isinstance(network, Filter) and not self.fluxes and flow.is_diagonal:
+        if isinstance(network, Filter) and not self.fluxes and flow.splitting:
             gains = network.gains(flow.grid).to(u.dtype)
             if u.numel() and not is_tracked(gains):
                 return stepping.on_modes(u, tableau, flow, gains, self.dt / substeps, substeps)
         return stepping.on_points(u, tableau, self._reaction(flow), self._change(flow), substeps)
 
-    def _reaction(self, flow: Flow) -> Map:
+    def _reaction(self, flow: GradientFlow) -> Map:
         """What the explicit term adds to a field in a substep."""
-        g = flow.respond
+        g = flow.operator
         return lambda u: -self._time * g(ops.chemical_potential(u, flow.grid, 0.0, flow.potential))
 
-    def _change(self, flow: Flow) -> Map:
+    def _change(self, flow: GradientFlow) -> Map:
         """What the resolvent adds to a field."""
         if isinstance(self.network, MultiScaleNetwork):
             return self.network
         grid = flow.grid
-        if flow.is_diagonal:
+        if flow.splitting:
             gains = self.network.gains(grid).to(flow.zero.dtype)
             linear = functools.partial(multiply_modes, factor=gains, grid=grid)
         else:
@@ -260,7 +261,7 @@ class IINN(Model):
             linear = functools.partial(self.network, operator=stepping.stiff_part(flow), largest=largest)
         if not (self.fluxes or grid.has_fixed_walls):
             return linear
-        g, from_walls = flow.respond, ops.laplacian(flow.zero.new_zeros(grid.shape), grid)
+        g, from_walls = flow.operator, ops.laplacian(flow.zero.new_zeros(grid.shape), grid)
 
         def change(u: Tensor) -> Tensor:
             push = self.alpha * g(from_walls + self.fluxes(u, grid) if self.fluxes else from_walls)

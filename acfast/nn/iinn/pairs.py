@@ -21,7 +21,7 @@ def training_pairs(
     time uniform up to `horizon`. A member that has stopped changing is not stepped further.
     """
     require_supported(equation, grid, "default")
-    if not flow_of(equation, grid).is_local:
+    if not flow_of(equation, grid).operator.is_local:
         raise ValueError(f"the pairs are steps of the plain Allen-Cahn equation, not of {equation}")
     count, dt = _checks.integer("count", count, least=1), _checks.positive("dt", dt)
     rng = np.random.default_rng(_checks.integer("seed", seed))

@@ -12,7 +12,8 @@ from acfast.data.description import describe_equation, read_equation
 from acfast.equations import AllenCahn, CahnHilliard, Equation, require_equation
 from acfast.grid import Grid, require_grid
 from acfast.nn.iinn.convolutions import KERNELS
-from acfast.solvers.flow import Flow
+from acfast.systems.gradient_flow import GradientFlow
+from acfast.systems.mobility import mobility_operator
 
 RECIPES = ("default", "paper")
 
@@ -29,17 +30,24 @@ def require_supported(equation: Equation, grid: Grid, recipe: str) -> None:
         raise ValueError("a model maps a field to the next at any time, so its equation cannot have a source")
     least = max(KERNELS) // 2
     on_a_line = grid.bc == ("periodic",) and grid.size >= least
-    if recipe == "paper" and not (on_a_line and flow_of(equation, grid).is_local):
+    if recipe == "paper" and not (on_a_line and flow_of(equation, grid).operator.is_local):
         raise ValueError(
             f"recipe 'paper' takes the plain Allen-Cahn equation on a periodic 1D grid of at least {least} "
             "points; recipe 'default' takes the rest"
         )
 
 
-def flow_of(equation: Equation, grid: Grid, like: Tensor | None = None) -> Flow:
+def flow_of(equation: Equation, grid: Grid, like: Tensor | None = None) -> GradientFlow:
     """The problem in the solver's terms, for fields with the dtype and device of `like`."""
     zero = torch.zeros((), dtype=torch.float64) if like is None else like.new_zeros(())
-    return Flow(equation, grid, (), float(equation.eps), float(equation.mobility), zero)
+    return GradientFlow(
+        grid,
+        equation.potential,
+        mobility_operator(equation, grid)[0],
+        float(equation.eps),
+        float(equation.mobility),
+        zero,
+    )
 
 
 def traits(equation: Equation, grid: Grid, dt: float) -> dict[str, Any]:

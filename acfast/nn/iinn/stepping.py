@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 
 from acfast import ops
-from acfast.solvers.flow import Flow
+from acfast.systems.gradient_flow import GradientFlow
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ImexTableau
-from acfast.solvers.stepper import Step
+from acfast.solvers.stepper import Purpose, Step
 
 Map = Callable[[Tensor], Tensor]
 
 
-def stiff_part(flow: Flow) -> Map:
+def stiff_part(flow: GradientFlow) -> Map:
     """`A = -g Δ`, with zero on any Dirichlet walls. The resolvent is `(I + αA)⁻¹`."""
-    g, linear = flow.respond, flow.grid.with_walls("dirichlet")
+    g, linear = flow.operator, flow.grid.with_walls("dirichlet")
     return lambda u: -g(ops.laplacian(u, linear))
 
 
@@ -44,14 +44,14 @@ def on_points(u: Tensor, tableau: ImexTableau, explicit: Map, change: Map, subst
 
 
 def on_modes(
-    u: Tensor, tableau: ImexTableau, flow: Flow, gains: Tensor, h: float, substeps: int
+    u: Tensor, tableau: ImexTableau, flow: GradientFlow, gains: Tensor, h: float, substeps: int
 ) -> Iterator[Tensor]:
     """The same in the solver's fused kernel, for a resolvent that adds `gains` times each mode."""
     # The scheme meets the resolvent R only in two weights of each mode, (R - 1) / γ and -h M g R.
-    weights = torch.stack([gains[None] / tableau.implicit[-1][-1], -h * flow.rate * (1 + gains[None])])
-    stepper = ModalStepper(flow, tableau, u.reshape(-1, *flow.grid.shape), 0.0, False, lambda _: weights)
+    weights = torch.stack([gains[None] / tableau.implicit[-1][-1], -h * flow.symbol * (1 + gains[None])])
+    stepper = ModalStepper(flow, tableau, u.reshape(-1, *flow.grid.shape), Purpose.STATES, lambda _: weights)
     while True:
         for _ in range(substeps):
-            stepper.attempt(Step(tableau, 0.0, h))
+            stepper.attempt(Step(0.0, h))
             stepper.accept()
         yield stepper.field().view(u.shape)

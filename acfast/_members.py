@@ -1,0 +1,80 @@
+"""Arithmetic on one number for each member of a batch.
+
+Step control runs on the host, in NumPy. A number that all members share is a float instead, which also spares a lone
+member NumPy's cost of a microsecond a call. The functions here take either.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acfast._tracing import unwrapped
+
+Values = Any
+"""A float or bool for all members, or an array with one for each."""
+
+Indices = np.ndarray
+"""The numbers of some members, in rising order."""
+
+
+def where(condition: Values, yes: Values, no: Values) -> Values:
+    return np.where(condition, yes, no) if isinstance(condition, np.ndarray) else yes if condition else no
+
+
+def minimum(a: Values, b: Values) -> Values:
+    """The smaller, or NaN if `a` is."""
+    return np.minimum(a, b) if isinstance(a, np.ndarray) else b if b < a else a
+
+
+def maximum(a: Values, b: Values) -> Values:
+    """The larger, or NaN if `a` is."""
+    return np.maximum(a, b) if isinstance(a, np.ndarray) else b if b > a else a
+
+
+def ceil(a: Values) -> Values:
+    return np.ceil(a) if isinstance(a, np.ndarray) else float(math.ceil(a))
+
+
+def count(condition: Values) -> int:
+    return int(np.count_nonzero(condition)) if isinstance(condition, np.ndarray) else int(condition)
+
+
+def pick(values: Values, members: Indices) -> Values:
+    """The `values` of those `members`; a float if there is just one."""
+    if not isinstance(values, np.ndarray):
+        return values
+    return values[members[0]].item() if len(members) == 1 else values[members]
+
+
+def on_host(values: float | Tensor) -> Values:
+    """`values` in float64, without their gradient."""
+    if not isinstance(values, Tensor):
+        return values
+    return unwrapped(values).numpy(force=True).astype(np.float64, copy=False)
+
+
+def spread(values: Values, like: Tensor) -> Any:
+    """`values` as a float or a tensor, ready to multiply the batch of fields `like`."""
+    if not isinstance(values, np.ndarray):
+        return values
+    return torch.tensor(values.reshape(-1, *[1] * (like.ndim - 1)), dtype=like.dtype, device=like.device)
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    """The sum of `a * b` over each member. This and the other reductions keep their axes, with a length of 1."""
+    return (a * b).sum(tuple(range(1, a.ndim)), keepdim=True)
+
+
+def mean(u: Tensor) -> Tensor:
+    return u.mean(tuple(range(1, u.ndim)), keepdim=True)
+
+
+def largest(u: Tensor) -> Tensor:
+    return u.amax(tuple(range(1, u.ndim)), keepdim=True)
+
+
+def rms(u: Tensor) -> Tensor:
+    return mean(u * u).sqrt()

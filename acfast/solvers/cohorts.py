@@ -1,0 +1,83 @@
+"""Holds the field of a batch, and lends groups of its members to steppers."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acfast._members import Indices
+from acfast.solvers.methods import Method
+from acfast.solvers.stepper import Purpose, Stepper
+from acfast.systems.base import System
+
+
+def part_of(u: Tensor, members: Indices) -> Tensor:
+    return u if len(members) == len(u) else u[torch.from_numpy(members).to(u.device)]
+
+
+def system_of(system: System, u: Tensor, members: Indices) -> System:
+    return system if len(members) == len(u) else system.select(members)
+
+
+def merged(u: Tensor, members: Indices, part: Tensor, in_place: bool = False) -> Tensor:
+    """`u` with `part` in the place of those `members`, in the wider of their dtypes."""
+    if len(members) == len(u):
+        return part
+    dtype = torch.promote_types(u.dtype, part.dtype)
+    return u.to(dtype, copy=not in_place).index_copy_(
+        0, torch.from_numpy(members).to(u.device), part.to(dtype)
+    )
+
+
+class Cohorts:
+    """A cohort is the members that use one method at the moment. Its stepper is kept for as long as they stay."""
+
+    def __init__(self, system: System, u: Tensor) -> None:
+        self._system, self._u, self._is_own = system, u, False
+        self._steppers: dict[Method, tuple[Indices, Stepper]] = {}
+        self._lent: tuple[Indices, Stepper] | None = None
+        self._hints: Tensor | None = None
+
+    def lend(self, method: Method, members: Indices) -> Stepper:
+        """The stepper may move those members until `take_back`."""
+        if method not in self._steppers or not np.array_equal(self._steppers[method][0], members):
+            self._dismiss(members, method)
+            system, hint = system_of(self._system, self._u, members), self._hints
+            hint = None if hint is None else part_of(hint, members)
+            self._steppers[method] = (
+                members,
+                method.stepper(system, self.of(members), Purpose.ESTIMATES, hint),
+            )
+        self._lent = self._steppers[method]
+        return self._lent[1]
+
+    def take_back(self) -> None:
+        self._collect()
+        self._lent = None
+
+    def of(self, members: Indices) -> Tensor:
+        """The fields of those members, to be read before the next step."""
+        return part_of(self._u, members)
+
+    def field(self) -> Tensor:
+        """That of all members, each at its own time, in memory that later steps leave alone."""
+        self._collect()
+        self._is_own = False
+        return self._u
+
+    def replace(self, members: Indices, part: Tensor) -> None:
+        self._dismiss(members, None)
+        self._u, self._is_own = merged(self._u, members, part), False
+
+    def _collect(self) -> None:
+        if self._lent:
+            members, stepper = self._lent
+            self._u, self._is_own = merged(self._u, members, stepper.field(), self._is_own), True
+
+    def _dismiss(self, members: Indices, method: Method | None) -> None:
+        """Drop the stepper of `method`, and any that hold one of those `members`."""
+        for other, (held, stepper) in list(self._steppers.items()):
+            if other == method or np.isin(held, members, assume_unique=True, kind="table").any():
+                del self._steppers[other]
+                if (hint := stepper.hint) is not None:
+                    hints = hint.new_zeros(self._u.shape) if self._hints is None else self._hints
+                    self._hints = merged(hints, held, hint)

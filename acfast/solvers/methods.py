@@ -1,0 +1,91 @@
+"""Which schemes a request comes to, and for each its stepper, its stability limit and its cost."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acfast import _checks
+from acfast._members import Values
+from acfast.solvers import schemes
+from acfast.solvers.chebyshev import ChebyshevStepper
+from acfast.solvers.implicit import ImplicitStepper
+from acfast.solvers.modal import ModalStepper
+from acfast.solvers.reversible import ReversibleStepper
+from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
+from acfast.solvers.stepper import Purpose, Stepper
+from acfast.systems.base import Stiffness, System
+
+IMPLICIT_BYTES = 400
+"""What implicit steps hold for each point."""
+
+
+class Method(NamedTuple):
+    """A scheme, and the precision in which it works."""
+
+    tableau: Tableau
+    dtype: torch.dtype
+
+    def stepper(self, system: System, u: Tensor, purpose: Purpose, hint: Tensor | None = None) -> Stepper:
+        system, u, tableau = system.to(self.dtype), u.to(self.dtype), self.tableau
+        u = system.inside(u)
+        if isinstance(tableau, ImplicitTableau):
+            _checks.fits_in_memory(
+                "implicit steps", IMPLICIT_BYTES * u.numel(), "use a smaller grid or batch", u.device
+            )
+            return ImplicitStepper(system, tableau, u, purpose, hint)
+        if isinstance(tableau, ChebyshevTableau):
+            return ChebyshevStepper(system, tableau, u, purpose)
+        if purpose is Purpose.GRADIENTS and system.kernels.program:
+            return ReversibleStepper(system, tableau, u)
+        return ModalStepper(system, tableau, u, purpose)
+
+
+def tableaus_for(
+    scheme: str, system: System, adapts: bool, needs_gradients: bool = False
+) -> tuple[Tableau, ...]:
+    """The tableau that `scheme` stands for, or those among which an adaptive run chooses. An implicit one is last."""
+    splits = system.splitting is not None
+    if _checks.one_of("scheme", scheme, schemes.SCHEMES) == "auto":
+        if not adapts:
+            return (schemes.ETDRK4 if splits else schemes.SDIRK3,)
+        if not splits:
+            return schemes.RKC2, schemes.SDIRK3
+        if needs_gradients or not system.kernels.chebyshev:  # in torch, its many stages are too slow
+            return schemes.ETDRK4, schemes.SDIRK3
+        return schemes.ETDRK4, schemes.RKC2, schemes.SDIRK3
+    tableau = schemes.TABLEAUS[scheme]
+    if tableau is schemes.STABILISED and adapts:
+        raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")
+    if not (splits or isinstance(tableau, ImplicitTableau | ChebyshevTableau)):
+        raise ValueError(f"scheme {scheme!r} cannot conserve the mean between Dirichlet walls; use 'auto'")
+    return (tableau,)
+
+
+def stable_step(tableau: Tableau, stiffness: Stiffness) -> Values:
+    """The longest step at which no mode grows that should decay."""
+    if tableau.stability_bound == math.inf or isinstance(tableau, ImplicitTableau):
+        return math.inf
+    if isinstance(tableau, ChebyshevTableau):
+        rate = stiffness.radius
+    else:
+        rate = np.minimum(stiffness.nonlinear(0.0), stiffness.nonlinear(tableau.share) / 0.9)
+    return tableau.stability_bound / np.maximum(rate, 1e-300)
+
+
+def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:
+    """A rough count of the microseconds for one member's step, whose `h` times the spectral radius is `decay`.
+
+    It depends neither on the other members nor on the clock, so that neither can change a result. The cost of a call
+    is therefore taken midway between that of a lone member and its share in a large batch.
+    """
+    points, kernels = system.grid.size, system.kernels
+    if isinstance(tableau, ImplicitTableau):
+        return 5 + 10 * kernels.implicit.cost * points if kernels.implicit else 60 * (150 + 0.01 * points)
+    if isinstance(tableau, ChebyshevTableau):
+        stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else 60 + 0.005 * points
+        return 5 + tableau.stages(decay) * stage
+    stages = len(tableau.nodes) - 1
+    return 5 + stages * (kernels.program.cost * points if kernels.program else 100 + 0.008 * points)

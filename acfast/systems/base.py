@@ -1,0 +1,270 @@
+"""What the solvers may ask of a problem. They know nothing else of it.
+
+A system is the ordinary differential equation `u_t = f(u, t)` that a grid makes of a model, for fields of the shape
+`(members, *grid.shape)`. Members are independent, and each has its own time.
+"""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, Self
+
+import torch
+from torch import Tensor
+
+from acfast._members import Indices, Values
+from acfast.grid import Grid
+
+Projection = Callable[[Tensor], Tensor]
+
+
+class Splitting(NamedTuple):
+    """The form `û_t = -G (K û + N̂(u) + forcing(t))`, in which `G` and `K` multiply each mode `û` of `ops.transform`.
+
+    Attributes:
+        mobility: `G`, which broadcasts against a batch of fields.
+        stiffness: `K`, likewise.
+        shift: A multiple of `u` that the stabilised scheme moves from `N` to `K`, likewise.
+        nonlinear: `N`, from points to points.
+        forcing: The modes of the rest at each member's time, or None if there is no rest.
+    """
+
+    mobility: Tensor
+    stiffness: Tensor
+    shift: Tensor | float
+    nonlinear: Callable[[Tensor], Tensor]
+    forcing: Callable[[Values], Tensor] | None
+
+
+class Stiffness(NamedTuple):
+    """Estimates for each member near some field. They choose steps and methods, but never accept a step.
+
+    Attributes:
+        radius: A bound on the spectral radius of the Jacobian.
+        nonlinear: Given a share of `G K`, the fastest rate at which `G N` damps a mode beyond that share.
+        pace: The rate at which the nonlinear term changes the field.
+        settles: Whether any perturbation decays.
+        magnitude: The size of a field whose round-off would be that of the rate.
+        fits_float32: Whether the coefficients lie well within the range of float32.
+    """
+
+    radius: Values
+    nonlinear: Callable[[float], Values]
+    pace: Values
+    settles: Values
+    magnitude: Values
+    fits_float32: Values
+
+
+class Outlook(NamedTuple):
+    """What holds for a whole run of fixed steps.
+
+    Attributes:
+        stiffness: Over all the values that each member will take.
+        extent: The width of the interval of those values.
+        subject: Names the start in a message.
+        euler_bound: Given a step of IMEX-Euler, that step if it is stable, and else the largest one that is. None
+            if the system knows nothing sharper than `stiffness`.
+    """
+
+    stiffness: Stiffness
+    extent: Values
+    subject: str
+    euler_bound: Callable[[float], float] | None
+
+
+class Stage(NamedTuple):
+    """The solution of `u = anchor + τ f(u, t)`.
+
+    Attributes:
+        converged: For each member, whether its true residual is within the tolerance.
+        cost: For each member, a count of microseconds that is the same in every run.
+        damp: Applies `(I - τJ)⁻¹`, where `J` is the Jacobian at `u`.
+    """
+
+    u: Tensor
+    converged: Values
+    cost: Values
+    damp: Callable[[Tensor], Tensor]
+
+
+class FusedStep(NamedTuple):
+    """A kernel of csrc/step_bindings.cpp, with the arguments that describe the system filled in.
+
+    Attributes:
+        cost: The microseconds for each point, in one stage or linear solve.
+        vectors: The fields that it works on, if the scheme does not decide that.
+    """
+
+    run: Callable[..., None]
+    cost: float
+    vectors: int = 0
+
+
+class Kernels(NamedTuple):
+    """The fused kernels that a system offers. Where one is None, a stepper works in torch.
+
+    Attributes:
+        euler: Takes `(u, h, steps, out)` through steps of IMEX-Euler. It alone has derivatives.
+        weights: Makes the weights of an exponential scheme.
+        sums: Runs a program that evaluates no `N`.
+        program: Runs any program.
+        chebyshev: Takes a Runge-Kutta-Chebyshev step.
+        implicit: Takes a diagonally implicit step.
+    """
+
+    euler: Callable[[Tensor, float, int, Tensor | None], Tensor] | None = None
+    weights: Callable[..., None] | None = None
+    sums: FusedStep | None = None
+    program: FusedStep | None = None
+    chebyshev: FusedStep | None = None
+    implicit: FusedStep | None = None
+
+
+class Record(NamedTuple):
+    """What some steps have read, so that they can be taken again.
+
+    Attributes:
+        inputs: The tensors and numbers that gradients may reach.
+        rebuild: Makes the system again from values like the `inputs`. It raises if it would not be the same.
+        is_complete: Whether nothing but the `inputs` needs gradients.
+    """
+
+    inputs: Sequence[Any]
+    rebuild: Callable[..., "System"]
+    is_complete: bool
+
+
+class Equilibria(Protocol):
+    """What `steady_state` asks of an autonomous system. `start` is the field from which the flow began."""
+
+    def imbalance(self, u: Tensor, start: Tensor) -> Values:
+        """The force on each member, relative to the one that would hold it displaced by its own size."""
+
+    def polish(self, u: Tensor, start: Tensor) -> tuple[Tensor, Values]:
+        """The equilibria nearby, and for each member whether the residual came down to round-off."""
+
+    def descent(self, u: Tensor, faintest: float, project: Projection) -> Tensor:
+        """For each member, a direction in the range of `project` along which the flow runs away from `u`, or zeros
+        if none does so at more than `faintest` times the rate of relaxation in the bulk."""
+
+
+class System(abc.ABC):
+    """`u_t = f(u, t)`.
+
+    Attributes:
+        grid: Where the fields live.
+        zero: A scalar with the dtype and device of the fields.
+        scale: A value of the field near which `f` cannot resolve less than one unit of round-off.
+    """
+
+    grid: Grid
+    zero: Tensor
+    scale: float
+
+    @abc.abstractmethod
+    def rate(self, u: Tensor, t: Values) -> Tensor:
+        """`f(u, t)`"""
+
+    @abc.abstractmethod
+    def energy(self, frames: Tensor) -> Tensor:
+        """That of each of the `frames`, which have the shape `(members, frames, *grid.shape)`."""
+
+    @abc.abstractmethod
+    def inside(self, u: Tensor) -> Tensor:
+        """`u`, moved off the edge of the domain of `f` where it has been rounded onto that."""
+
+    # What the steppers are offered.
+
+    @property
+    @abc.abstractmethod
+    def splitting(self) -> Splitting | None:
+        """None if the stiff part is not diagonal in the modes."""
+
+    @property
+    @abc.abstractmethod
+    def kernels(self) -> Kernels: ...
+
+    @property
+    @abc.abstractmethod
+    def equilibria(self) -> Equilibria: ...
+
+    @abc.abstractmethod
+    def stiffness(self, u: Tensor) -> Stiffness:
+        """For the next few steps from `u`."""
+
+    @abc.abstractmethod
+    def outlook(self, u: Tensor) -> Outlook:
+        """For a run from `u`. It raises if the stiffness has no bound."""
+
+    @abc.abstractmethod
+    def stabilised(self, u: Tensor) -> Self:
+        """The same system, with a `Splitting.shift` that outweighs `N` in a run from `u`."""
+
+    @abc.abstractmethod
+    def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
+        """To an error whose root mean square is below `tolerance`. The result has first derivatives."""
+
+    # How it depends on time.
+
+    @property
+    @abc.abstractmethod
+    def is_autonomous(self) -> bool: ...
+
+    @property
+    @abc.abstractmethod
+    def shares_time(self) -> bool:
+        """Whether all members must have one `t`."""
+
+    @abc.abstractmethod
+    def begin_step(self, t: Values) -> None:
+        """Called before each attempt at a step, unless the system is autonomous. Noise is drawn here."""
+
+    @abc.abstractmethod
+    def landmarks(self, start: float, end: float) -> Iterator[float]:
+        """The times on which steps must land. Between two of them `f` has no pulse that the ends do not show."""
+
+    @abc.abstractmethod
+    def forcing_size(self, t: float) -> Values:
+        """The largest magnitude of the part of `f` that depends on time."""
+
+    @abc.abstractmethod
+    def final_form(self) -> tuple[float, Self]:
+        """The time from which the system is autonomous, and its form from then on. It raises if there is none."""
+
+    # Variants.
+
+    @abc.abstractmethod
+    def select(self, members: Indices) -> Self:
+        """The system of those members alone."""
+
+    @abc.abstractmethod
+    def to(self, dtype: torch.dtype) -> Self: ...
+
+    @property
+    def widest_dtype(self) -> torch.dtype:
+        return torch.float32 if self.zero.is_mps else torch.float64
+
+    # Gradients and failures.
+
+    @property
+    @abc.abstractmethod
+    def needs_gradients(self) -> bool:
+        """Whether anything that the system has read so far is differentiated or traced."""
+
+    @abc.abstractmethod
+    def detached(self) -> Self:
+        """The same system without gradients. What it reads still goes into the `record` of this one."""
+
+    @abc.abstractmethod
+    def record(self, u: Tensor) -> Record:
+        """What has been read since the last call, in steps that began at `u`."""
+
+    @abc.abstractmethod
+    def diagnose(self, u: Tensor, t: float | None) -> str:
+        """The likely cause of a breakdown just before the time `t`, given the last good field of that member."""
+
+
+def splitting_of(system: System) -> Splitting:
+    """For a stepper that is only chosen where there is one."""
+    assert system.splitting is not None
+    return system.splitting

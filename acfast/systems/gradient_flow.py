@@ -1,0 +1,193 @@
+"""The system of an `Equation`."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acfast import ops
+from acfast._arrays import per_member
+from acfast._checkpoint import is_learned, unchanged
+from acfast._members import Indices, Values, largest, on_host
+from acfast._tracing import is_tracked
+from acfast.grid import Grid
+from acfast.ops.modes import TRANSFORM, wall_modes
+from acfast.potentials import BulkEnergy
+from acfast.systems import bounds, newton
+from acfast.systems.base import Kernels, Outlook, Record, Splitting, Stage, Stiffness, System
+from acfast.systems.equilibria import StationaryPoints
+from acfast.systems.kernels import kernels_of
+from acfast.systems.mobility import MobilityOperator
+from acfast.systems.sources import Source
+
+_PARAMETERS = ("eps", "mobility", "shift")
+
+
+@dataclass(frozen=True, eq=False)
+class GradientFlow(System):
+    """`u_t = -M g(-Δ) (μ - S / M)`, with `μ = F'(u) - ε² Δu`.
+
+    `eps`, `mobility` and `shift` are numbers, or tensors of the shape `(members,)`.
+    """
+
+    grid: Grid
+    potential: BulkEnergy
+    operator: MobilityOperator
+    eps: float | Tensor
+    mobility: float | Tensor
+    zero: Tensor
+    source: Source | None = None
+    shift: float | Tensor = 0.0
+    scale: float = 0.0
+
+    def spread(self, parameter: float | Tensor) -> float | Tensor:
+        """`parameter`, ready to multiply a field."""
+        if isinstance(parameter, Tensor):
+            return per_member(parameter, self.grid.ndim + 1).to(self.zero.dtype)
+        return parameter
+
+    @functools.cached_property
+    def kappa(self) -> float | Tensor:
+        return self.spread(self.eps**2)
+
+    @functools.cached_property
+    def k2(self) -> Tensor:
+        """The eigenvalues of `-Δ` in the modes of the mobility operator."""
+        return ops.eigenvalues(self.operator.grid, self.zero.dtype, self.zero.device)[None]
+
+    @functools.cached_property
+    def symbol(self) -> Tensor:
+        """`M g`, for each member and mode."""
+        return self.spread(self.mobility) * self.operator.symbol(self.k2)
+
+    def drive(self, t: Values) -> Tensor | float:
+        """`S / M`"""
+        return self.source(t).to(self.zero.dtype) / self.spread(self.mobility) if self.source else 0.0
+
+    def rate(self, u: Tensor, t: Values) -> Tensor:
+        mu = ops.chemical_potential(u, self.grid, self.eps, self.potential)
+        return self.operator(mu - self.drive(t) if self.source else mu) * -self.spread(self.mobility)
+
+    def energy(self, frames: Tensor) -> Tensor:
+        eps = self.eps[:, None] if isinstance(self.eps, Tensor) else self.eps
+        return ops.energy(frames, self.grid, eps, self.potential)
+
+    def inside(self, u: Tensor) -> Tensor:
+        return self.potential.inside(u)
+
+    @functools.cached_property
+    def splitting(self) -> Splitting | None:
+        if self.operator.grid is not self.grid:  # the mobility operator has other walls than the field
+            return None
+        walls, grid, source, kappa = wall_modes(self.grid, self.zero), self.grid, self.source, self.kappa
+        from_walls = None if walls is None else -kappa * walls[None]
+        drive = replace(
+            self
+        ).drive  # a copy, since a cycle would keep the system until the garbage is collected
+
+        def forcing(t: Values) -> Tensor:
+            modes = -TRANSFORM(drive(t), grid.code, False) if source else 0.0
+            return modes if from_walls is None else modes + from_walls  # type: ignore[return-value]
+
+        rest = forcing if source or walls is not None else None
+        return Splitting(
+            self.symbol, kappa * self.k2, self.spread(self.shift), self.potential.derivative, rest
+        )
+
+    @functools.cached_property
+    def kernels(self) -> Kernels:
+        return kernels_of(replace(self))
+
+    @property
+    def equilibria(self) -> StationaryPoints:
+        return StationaryPoints(self)
+
+    def stiffness(self, u: Tensor) -> Stiffness:
+        return bounds.stiffness_near(self, u)
+
+    def outlook(self, u: Tensor) -> Outlook:
+        return bounds.outlook(self, u)
+
+    def stabilised(self, u: Tensor) -> Self:
+        return replace(self, shift=bounds.stabilising_shift(self, u))
+
+    def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
+        return newton.solve_stage(self, anchor, tau, t, guess, tolerance)
+
+    @property
+    def is_autonomous(self) -> bool:
+        return not self.source or self.source.is_constant
+
+    @property
+    def shares_time(self) -> bool:
+        return bool(self.source and self.source.shares_time)
+
+    def begin_step(self, t: Values) -> None:
+        if self.source:
+            self.source.begin_step(t)
+
+    def landmarks(self, start: float, end: float) -> Iterator[float]:
+        return self.source.landmarks(start, end) if self.source else iter(())
+
+    def forcing_size(self, t: float) -> Values:
+        return (
+            np.nan_to_num(on_host(largest(self.source.peek(t).abs())).ravel(), posinf=0)
+            if self.source
+            else 0.0
+        )
+
+    def final_form(self) -> tuple[float, Self]:
+        t, source = self.source.final_form() if self.source else (0.0, None)
+        return t, replace(self, source=source)
+
+    def select(self, members: Indices) -> Self:
+        parameters: Any = {n: p[members] for n in _PARAMETERS if isinstance(p := getattr(self, n), Tensor)}
+        return replace(self, source=self.source and self.source.select(members), **parameters)
+
+    def to(self, dtype: torch.dtype) -> Self:
+        return self if dtype is self.zero.dtype else replace(self, zero=self.zero.to(dtype))
+
+    @functools.cached_property
+    def _is_learned(self) -> bool:
+        return torch.is_grad_enabled() and is_learned(self.potential, self.zero)
+
+    @property
+    def _inputs(self) -> tuple[Any, ...]:
+        return self.eps, self.mobility, self.shift, *self.operator.values
+
+    def _with_inputs(self, inputs: Any, source: Source | None) -> Self:
+        eps, mobility, shift, *values = inputs
+        operator = replace(self.operator, values=tuple(values))
+        return replace(self, eps=eps, mobility=mobility, shift=shift, operator=operator, source=source)
+
+    @property
+    def needs_gradients(self) -> bool:
+        if self.source and self.source.needs_gradients:
+            return True
+        return is_tracked(*self._inputs) or self._is_learned
+
+    def detached(self) -> Self:
+        inputs = [x.detach() if isinstance(x, Tensor) else x for x in self._inputs]
+        return self._with_inputs(inputs, self.source and self.source.detached())
+
+    def record(self, u: Tensor) -> Record:
+        own, require_same = self._inputs, unchanged(self.potential, u)
+        read, replay = self.source.record() if self.source else ((), lambda: None)
+
+        def rebuild(*inputs: Any) -> System:
+            require_same()
+            return self._with_inputs(inputs[: len(own)], replay(*inputs[len(own) :]))
+
+        return Record((*own, *read), rebuild, not self._is_learned)
+
+    def diagnose(self, u: Tensor, t: float | None) -> str:
+        if self.source and t is not None and not bool(self.source.peek(t).isfinite().all()):
+            return "the source is not finite there"
+        size = float(u.abs().max())
+        if not size <= 1e3 * max(map(abs, [1.0, *self.potential.crossings(1)])):
+            return "it grows without bound, because the potential does not rise on both sides to confine it"
+        return f"the potential{' or the source' * bool(self.source)} is not smooth or not defined there"

@@ -1,0 +1,96 @@
+"""From what a user asks of a solver, to a system and its first field."""
+
+import copy
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from acfast import _checks
+from acfast._arrays import as_field, as_parameter
+from acfast._tracing import is_mapped
+from acfast.equations import Equation, require_equation
+from acfast.grid import Grid, decode
+from acfast.phases import phases, warn_if_coarse
+from acfast.potentials import BulkEnergy
+from acfast.systems.base import System
+from acfast.systems.gradient_flow import GradientFlow
+from acfast.systems.mobility import mobility_operator
+from acfast.systems.sources import Function, source_for
+
+
+class Problem(NamedTuple):
+    """`u0` has its `batch` axes flattened into one."""
+
+    system: System
+    u0: Tensor
+    batch: tuple[int, ...]
+
+
+def pose(
+    equation: Equation,
+    grid: Grid,
+    u0: Any,
+    device: Any,
+    span: tuple[float, float],
+    may_be_random: bool = False,
+) -> Problem:
+    """The problem for the times of `span`. Its source is refused if it is random, unless it `may_be_random`."""
+    if is_mapped(field := as_field(u0, grid, "u0")):
+        raise TypeError(
+            "the solvers look at the field to choose their steps, so vmap does not apply; pass a batch"
+        )
+    parameters = {"eps": require_equation(equation).eps, "mobility": equation.mobility}
+    if device is not None:
+        field = field.to(_checks.device("device", device))
+        parameters = {
+            name: p.to(field.device) if isinstance(p, Tensor) else p for name, p in parameters.items()
+        }
+    operator, factor = mobility_operator(equation, grid)
+    parameters["mobility"] = (
+        parameters["mobility"] if factor is None else _times(parameters["mobility"], factor)
+    )
+    eps, mobility = (
+        p.reshape(-1) if isinstance(p := as_parameter(name, value, field, grid), Tensor) else p
+        for name, value in parameters.items()
+    )
+    values = _values(field.detach(), grid)
+    if (potential := equation.potential.suited_to(field)) is not equation.potential:
+        vars(equation := copy.copy(equation)).update(potential=potential)
+    _require_within_domain(potential, values)
+    batch, zero, source = tuple(field.shape[: -grid.ndim]), field.new_zeros(()), None
+    if field.numel():
+        warn_if_coarse(equation, grid, stacklevel=5)
+    if function := getattr(equation, "source", None):
+        with torch.device("cpu"):
+            coords = [x.to(zero if zero.is_mps else zero.double()) for x in grid.coords()]
+        source = source_for(Function(function, coords, batch), *span, may_be_random)
+    scale = abs(sum(phases(equation) or [0.0])) / 2
+    flow = GradientFlow(grid, potential, operator, eps, mobility, zero, source, scale=scale)
+    return Problem(flow, potential.inside(field.reshape(-1, *grid.shape)), batch)
+
+
+def _times(mobility: Any, factor: float | Tensor) -> Any:
+    if isinstance(factor, Tensor):
+        return torch.as_tensor(mobility, dtype=torch.float64) * factor
+    return mobility * factor
+
+
+def _values(field: Tensor, grid: Grid) -> list[float]:
+    """The extremes of the field, and the values on its Dirichlet walls."""
+    values = [float(x) for x in field.aminmax()] if field.numel() else []
+    if not all(map(math.isfinite, values)):
+        raise ValueError("u0 must be finite, but it holds NaN or infinite values")
+    return values + [
+        v for axis in decode(grid.code) if axis.boundary == "dirichlet" for v in (axis.low, axis.high)
+    ]
+
+
+def _require_within_domain(potential: BulkEnergy, values: list[float]) -> None:
+    low, high = potential.domain
+    if values and not low <= min(values) <= max(values) <= high:
+        raise ValueError(
+            f"{potential} takes values from {low:g} to {high:g}, "
+            f"but those of u0 and the walls run from {min(values):g} to {max(values):g}"
+        )
