@@ -17,12 +17,13 @@ from acfast._tracing import is_tracked
 from acfast.grid import Grid
 from acfast.ops.modes import TRANSFORM, wall_modes
 from acfast.potentials import BulkEnergy
-from acfast.systems import bounds, newton
+from acfast.systems import newton
 from acfast.systems.base import Kernels, Outlook, Record, Splitting, Stage, Stiffness, System
 from acfast.systems.equilibria import StationaryPoints
 from acfast.systems.kernels import kernels_of
 from acfast.systems.mobility import MobilityOperator
 from acfast.systems.sources import Source
+from acfast.systems.stiffness import outlook, stabilising_shift, stiffness_near
 
 _PARAMETERS = ("eps", "mobility", "shift")
 
@@ -107,13 +108,13 @@ class GradientFlow(System):
         return StationaryPoints(self)
 
     def stiffness(self, u: Tensor) -> Stiffness:
-        return bounds.stiffness_near(self, u)
+        return stiffness_near(self, u)
 
     def outlook(self, u: Tensor) -> Outlook:
-        return bounds.outlook(self, u)
+        return outlook(self, u)
 
     def stabilised(self, u: Tensor) -> Self:
-        return replace(self, shift=bounds.stabilising_shift(self, u))
+        return replace(self, shift=stabilising_shift(self, u))
 
     def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
         return newton.solve_stage(self, anchor, tau, t, guess, tolerance)
