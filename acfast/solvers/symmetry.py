@@ -1,0 +1,127 @@
+"""The exact symmetries of a start that the flow keeps, found without naming any group.
+
+The method is colour refinement. Each point stands twice, with its deviation from a centre and with the opposite
+of that. Entries of equal value share a colour, and a colour is split until smoothing and the flow both take a
+random field of these colours to another one. The colours are then the orbits, with their signs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_ROUND_OFF = (
+    256 * torch.finfo(torch.float64).eps
+)  # A steep profile magnifies the round-off of its coordinates.
+_SMOOTHING_ERROR = 1e-10
+_LENGTHS = (1 / 4, 1 / 32, 1 / 256)
+_LEAST_AMPLITUDE = 1e-2  # A fainter field would not show that a potential is uneven.
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The orthogonal projection onto fields that are equal, or opposite about `centre`, on each orbit.
+
+    Attributes:
+        colours: Those of the points and of their opposites, in two rows. Where they agree, a point is at `centre`.
+    """
+
+    centre: float
+    colours: Tensor
+
+    def __call__(self, u: Tensor) -> Tensor:
+        return self.centre + self.linear(u - self.centre)
+
+    def linear(self, difference: Tensor) -> Tensor:
+        """The projection of a difference of two fields."""
+        mean = self._mean(difference)
+        return mean + self._mean(difference - mean)  # The second pass removes the round-off of long sums.
+
+    def _mean(self, field: Tensor) -> Tensor:
+        own, opposite = self.colours
+        sizes = self.colours.flatten().bincount()
+        sums = field.new_zeros(len(sizes)).index_add(0, own, field.flatten())
+        return ((sums[own] - sums[opposite]) / sizes[own]).view(field.shape)
+
+
+@torch.no_grad()
+def invariant_projection(
+    u0: Tensor, smooth: Callable[[Tensor, float], Tensor], rate: Callable[[Tensor], Tensor], eps: float
+) -> Projection | None:
+    """The projection onto the smallest symmetric subspace that holds `u0` and that the flow keeps, if there is one.
+
+    Args:
+        u0: One member in float64, of shape `(1, *grid.shape)`.
+        smooth: An affine smoothing with the problem's symmetries, over a share of the longest side.
+        rate: `u_t` as a function of `u`.
+        eps: The machine epsilon of the dtype that `u0` was given in.
+    """
+    low, high = map(float, u0.aminmax())
+    centre, size = (low + high) / 2, max(-low, high)
+    probe = _Probe(smooth, rate, centre, max(high - centre, _LEAST_AMPLITUDE), (2 * eps + _ROUND_OFF) * size)
+    blank = torch.zeros(2, u0.numel(), dtype=torch.long, device=u0.device)
+    # Values that lie closer than their error merge into one colour. Exact equality may still tell them apart.
+    for tolerance in (2 * probe.error, _ROUND_OFF * size):
+        colours = _refine(_split(blank, u0 - centre, tolerance), probe, u0)
+        if colours is None:
+            return None
+        projection = Projection(centre, colours)
+        if (projection(u0) - u0).abs().max() <= 2 * probe.error:
+            return projection
+    return None
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """What smoothing and the flow make of a pattern between -1 and 1, each with a bound on its error."""
+
+    smooth: Callable[[Tensor, float], Tensor]
+    rate: Callable[[Tensor], Tensor]
+    centre: float
+    amplitude: float
+    error: float
+
+    def smoothed(self, pattern: Tensor, length: float) -> tuple[Tensor, float]:
+        walls = self.smooth(torch.zeros_like(pattern), length)
+        return self.smooth(pattern, length) - walls, _SMOOTHING_ERROR * (1 + float(walls.abs().max()))
+
+    def flowed(self, pattern: Tensor, noise: Tensor) -> tuple[Tensor, float]:
+        """The error is what round-off in the field, and the error of the centre, do to the rate."""
+        for shrinkage in range(16):  # The potential may be defined only near the centre.
+            field = self.centre + self.amplitude / 16**shrinkage * pattern
+            if (rate := self.rate(field)).isfinite().all():
+                break
+        shifted = self.rate(field + self.error + _ROUND_OFF * field.abs().max() * noise)
+        return rate, float(2 * (shifted - rate).abs().max() + _ROUND_OFF * rate.abs().max())
+
+
+def _refine(colours: Tensor, probe: _Probe, like: Tensor) -> Tensor | None:
+    """The coarsest refinement of `colours` that the flow is proven to keep, or None if that is no symmetry."""
+    generator = torch.Generator().manual_seed(0)
+
+    def random(count: int) -> Tensor:
+        return torch.rand(count, generator=generator, dtype=torch.float64).to(like.device)
+
+    for length in _LENGTHS * 32:
+        count = int(colours.max()) + 1
+        if count > 0.75 * colours.numel():  # A symmetry moves at least half of the points.
+            return None
+        own, opposite = random(count)[colours]
+        pattern = (own - opposite).view(like.shape)
+        rate, error = probe.flowed(pattern, 2 * random(like.numel()).view(like.shape) - 1)
+        colours = _split(_split(colours, rate, error), *probe.smoothed(pattern, length))
+        if colours.max() < count:
+            return colours if (Projection(0.0, colours)(rate) - rate).abs().max() <= error else None
+    return None
+
+
+def _split(colours: Tensor, field: Tensor, tolerance: float) -> Tensor:
+    """Divides each colour wherever its sorted values have a gap above `tolerance`."""
+    values, old = torch.cat([field.flatten(), -field.flatten()]), colours.flatten()
+    order = values.argsort()
+    order = order[old[order].argsort(stable=True)]
+    gaps = (old[order].diff() != 0) | (values[order].diff() > tolerance)
+    new = torch.zeros_like(old)
+    new[order[1:]] = gaps.cumsum(0)
+    return new.view_as(colours)
