@@ -6,15 +6,17 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import simpleeval
 import torch
 from torch import Tensor
+from torch.overrides import is_tensor_like
 
 
 def _tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
+    """Leaves alone whatever torch's functions take, such as an interval of time."""
+    return value if is_tensor_like(value) else torch.tensor(value, dtype=torch.float64)
 
 
 def _on_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -23,7 +25,18 @@ def _on_tensors(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _as_number(test: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """A test that gives 0 or 1, which can be subtracted where booleans cannot."""
-    return _on_tensors(lambda a, b: test(a, b).to(torch.result_type(a, b)))
+
+    def number(a: Tensor, b: Tensor) -> Tensor:
+        truth = test(a, b)
+        return truth.to(torch.result_type(a, b)) if isinstance(truth, Tensor) else truth
+
+    return _on_tensors(number)
+
+
+def _real_power(base: Any, exponent: Any) -> Any:
+    """NaN, as with tensors, where Python's numbers would turn complex."""
+    power = base**exponent
+    return math.nan if isinstance(power, complex) else power
 
 
 _NAMES = "sin cos tan asin acos atan atan2 sinh cosh tanh atanh exp log log10 log1p sqrt hypot erf abs sign floor ceil"
@@ -39,7 +52,7 @@ _OPERATORS = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
     ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
+    ast.Pow: _real_power,
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
     ast.Lt: _as_number(torch.lt),
@@ -59,9 +72,13 @@ class Formula:
     Args:
         text: Arithmetic, comparisons, `pi`, and calls of `FUNCTIONS`. Both `^` and `**` raise to a power.
         variables: The names of the arguments, such as `("t", "x", "y", "z")`. A call may leave out those
-            at the end that the text does not use. The result has the shape of the last one given.
+            at the end that the text does not use. The result has the shape to which the arguments
+            broadcast, so a `t` of shape `(members, 1, ...)` gives each member its own time.
         constants: Further names, and their values.
     """
+
+    is_pure: ClassVar[bool] = True
+    """It reads nothing but its arguments, and changes none of them."""
 
     text: str
     variables: tuple[str, ...]
@@ -84,12 +101,17 @@ class Formula:
     def __call__(self, *values: Any) -> Tensor:
         names = {"pi": math.pi, **self.constants, **dict(zip(self.variables, values, strict=False))}
         try:
-            result = simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, names).eval(self.text, self._tree)
-            return _tensor(result).to(values[-1].device).expand_as(values[-1])
+            result = _tensor(simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, names).eval(self.text, self._tree))
+            if not isinstance(result, Tensor):
+                return result
+            tensors = (value for value in values if isinstance(value, Tensor))
+            return torch.broadcast_tensors(result.to(values[-1].device), *tensors)[0]
         except simpleeval.NameNotDefined as error:
             raise ValueError(
                 f"the formula {self.text!r} uses {error.name}, but there is no such axis"
             ) from None
+        except RecursionError:
+            raise ValueError(f"the formula {self.text[:40]!r}... has too many terms") from None
         except (ArithmeticError, TypeError, simpleeval.InvalidExpression) as error:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"the formula {self.text!r} cannot be evaluated: {reason}") from None
