@@ -132,4 +132,5 @@ PYBIND11_MODULE(kernels, module) {
   module.def("tridiagonal", tridiagonal);
   module.def("transform", transform);
   bind_steps(module);
+  if ([[gnu::weak]] void bind_lines(py::module_&); bind_lines) bind_lines(module);  // the CPU's alone
 }
