@@ -57,7 +57,8 @@ class LineCall : public Call {
  public:
   LineCall(handle grid, handle model, const char* name) : Call(decode_grid(grid), field(model, name)) {
     require(launch.grid.squeezed().ndim == 1, "the grid must be a line");
-    require_of(name, torch().numel.integer(model) == members * launch.grid.points(), "whole fields of the grid");
+    require_of(name, torch().numel.integer(model) == members * launch.grid.points(),
+               "whole fields of the grid");
   }
 
   AnyField read(handle tensor, const char* name) { return in(field(tensor, name)); }
@@ -68,7 +69,8 @@ class LineCall : public Call {
   }
 
   Parameter coefficient(handle value, const char* name) {
-    require_of(name, PyFloat_Check(value.ptr()) || on_cpu(value, name).attr("is_floating_point")().cast<bool>(),
+    require_of(name,
+               PyFloat_Check(value.ptr()) || on_cpu(value, name).attr("is_floating_point")().cast<bool>(),
                "a float or a tensor of floats");
     return at_least_zero(parameter(value), name);
   }
@@ -94,7 +96,8 @@ Sdirk decode_tableau(handle array) {
   const double* const a = tableau.with_shape({s + 1, s}, shape);
   for (Index i = 0; i <= s; ++i)
     for (Index j = 0; j < s; ++j)
-      require_of("tableau", a[0] > 0 && std::isfinite(a[i * s + j]) && (j < i || a[i * s + j] == (i == j) * a[0]),
+      require_of("tableau",
+                 a[0] > 0 && std::isfinite(a[i * s + j]) && (j < i || a[i * s + j] == (i == j) * a[0]),
                  "finite and lower triangular, with one positive value on its diagonal");
   return {a, int(s)};
 }
@@ -106,12 +109,9 @@ void solve(handle x, handle unstable, handle force, handle second_derivative, ha
   const Array taus(tau, "tau");
   std::optional<Array> counts;
   if (!unstable.is_none()) counts.emplace(unstable, "unstable", true);
-  const LineSolve arguments{call.write(x, "x"),
-                            counts ? counts->for_each(call.members) : nullptr,
-                            call.read(force, "force"),
-                            call.read(second_derivative, "second_derivative"),
-                            taus.for_each(call.members),
-                            call.coefficient(kappa, "kappa")};
+  const LineSolve arguments{call.write(x, "x"),          counts ? counts->for_each(call.members) : nullptr,
+                            call.read(force, "force"),   call.read(second_derivative, "second_derivative"),
+                            taus.for_each(call.members), call.coefficient(kappa, "kappa")};
   for (Index m = 0; m < call.members; ++m)
     require(arguments.tau[m] >= StageWeights::least_tau, "tau must be at least 1e-200");
   call.run([&](auto) { solve_lines(call.launch, dynamics, arguments); }, 16);

@@ -243,7 +243,13 @@ def test_a_run_agrees_with_radau(wall, kind, rng):
     line, u = Line(24, wall, kind, Logarithmic(0.3)), rng.uniform(-0.5, 0.5, 24)
     with np.errstate(invalid="ignore"):
         expected = scipy.integrate.solve_ivp(
-            lambda _, v: line.rate(v), (0, 20), u, "Radau", jac=lambda _, v: line.jacobian(v), rtol=1e-7, atol=1e-9
+            lambda _, v: line.rate(v),
+            (0, 20),
+            u,
+            "Radau",
+            jac=lambda _, v: line.jacobian(v),
+            rtol=1e-7,
+            atol=1e-9,
         ).y[:, -1]
     assert rms(line.run(u, 20, 1e-7)[0] - expected) < 1e-5
 
@@ -267,6 +273,24 @@ def test_a_small_update_beside_a_pole_is_not_taken_for_convergence(kind, gap):
     u = np.array([1 - gap, gap - 1])
     expected = scipy.optimize.brentq(lambda v: v - u[0] - line.rate(np.array([v, -v]))[0], 0, u[0])
     np.testing.assert_allclose(line.step(u, 1, 1e-5, EULER)[0], [expected, -expected], atol=1e-5)
+
+
+@every_wall
+@every_kind
+@pytest.mark.parametrize(
+    "potential", [QUARTIC, Logarithmic(0.093), Logarithmic(1.5)], ids=["well", "deep", "hot"]
+)
+def test_random_convex_stages_meet_their_tolerance(wall, kind, potential, rng):
+    for _ in range(30):
+        line = Line(int(rng.choice([2, 3, 7, 50])), wall, kind, potential, 10 ** rng.uniform(-2, 2))
+        h = 10 ** rng.uniform(-10, 0) * (3.5 * line.kappa if kind == 2 else 0.9)
+        u = (1 - 1e-12) * np.tanh(rng.normal(size=line.n) * 10 ** rng.uniform(-1, 1))
+        tolerance, hint = 10 ** rng.uniform(-8, -3), rng.normal(size=line.n)
+        expected = line.step(u, h, 1e-11, EULER)[0]
+        new, _, measures = line.step(u, h, tolerance, EULER, hint)
+        assert np.isfinite(measures).all()
+        assert rms(new - expected) <= tolerance
+        assert potential is QUARTIC or abs(new).max() < 1
 
 
 @every_wall

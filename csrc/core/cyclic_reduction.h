@@ -82,7 +82,8 @@ struct Elimination {
     constexpr double root_epsilon = 0x1p-26;
     Block<V, B> pivot = A + (link_below.transposed() + link_above);
     const V margin = root_epsilon * (abs(link_below.entry[0]) + abs(link_above.entry[0])) + least;
-    const V shift = select(abs(determinant(pivot)) < abs(margin * adjugate(pivot).entry[0]), 2 * margin, V(0));
+    const V shift =
+        select(abs(determinant(pivot)) < abs(margin * adjugate(pivot).entry[0]), 2 * margin, V(0));
     pivot.entry[0] = pivot.entry[0] + shift, row_sum.entry[0] = row_sum.entry[0] + shift;
     const V scale = 1 / determinant(pivot);
     const Block<V, B> cofactors = adjugate(pivot);

@@ -87,9 +87,12 @@ struct NearPole {
   }
 
   // The point v at which `diagonal` v + θ atanh v has the value that the linearisation predicts for it.
+  // The prediction of atanh stops at zero, or it could throw a point from pole to pole.
   double moved(double diagonal, double theta) const {
+    if (abs(u) == last_inside && u * x > 0) return u;
     const double ratio = std::clamp(theta / diagonal, 1e-12, 1.0);
-    const double sum = u + x + ratio * (atanh(u) + x / ((1 - u) * (1 + u))), size = abs(sum);
+    const double predicted = atanh(u) + x / ((1 - u) * (1 + u));
+    const double sum = u + x + ratio * (u * predicted < 0 ? 0 : predicted), size = abs(sum);
     // Newton's method for w = atanh |v| only rises from a lower bound. tanh w turns flat near the knee.
     const double knee = 1 - std::log(ratio) / 2, before_knee = std::clamp(size - ratio * knee, 0.0, 1.0);
     double w = std::max(std::min(atanh(before_knee), knee), (size - 1) / ratio), step = 1;

@@ -71,14 +71,16 @@ class LineStepper {
       const Statistics values = Statistics::of(n_, state);
       stage_.begin(state, values, tau, call_.kappa[m], call_.tolerance[m]);
       if (take_stages(state, call_.rate[m], span, values.most - values.least)) {
-        const Statistics error = Statistics::of(n_, stage_.filtered(combination(scheme_.error, scheme_.stages)));
+        const Statistics error =
+            Statistics::of(n_, stage_.filtered(combination(scheme_.error, scheme_.stages)));
         call_.measures[m] = measure(state, stage_.u, error, stage_.solves);
         std::copy_n(stage_.u, n_, call_.new_state[m]);
         return scale(increments_[scheme_.stages], 1 / span, call_.new_rate[m]);
       }
     }
     constexpr double nan = std::numeric_limits<double>::quiet_NaN();
-    call_.measures[m] = rests ? measure(state, state, {}, 0) : Measures{nan, nan, nan, nan, nan, nan, {nan, nan}};
+    call_.measures[m] =
+        rests ? measure(state, state, {}, 0) : Measures{nan, nan, nan, nan, nan, nan, {nan, nan}};
     std::memmove(call_.new_state[m], state, n_ * sizeof(double));
     std::memmove(call_.new_rate[m], call_.rate[m], n_ * sizeof(double));
   }
@@ -93,6 +95,7 @@ class LineStepper {
     else
       scale(rate, span, increments_[0]);
     for (int s = 1; s <= scheme_.stages; ++s) {
+      // A guess that is wild, or that leads nowhere, gives way to the last stage.
       if (!(predict(s, state) <= range / 2 && stage_.solve())) {
         std::copy_n(last, n_, u);
         if (!stage_.solve()) return false;
@@ -108,12 +111,12 @@ class LineStepper {
   // Sets the anchor of stage s and a guess at it. Returns the guess's largest distance from the last stage.
   double predict(int s, const double* state) {
     const auto known = combination(scheme_.anchor[s], s - 1), guess = combination(scheme_.guess[s], s - 1, 0);
-    const Statistics moves = Statistics::of(
-        n_, [=, u = stage_.u, anchor = stage_.anchor, last = last_stage_[0], poles = stage_.has_poles()](
-                Index i, auto lanes) ACFAST_LAMBDA {
+    const Statistics moves =
+        Statistics::of(n_, [=, u = stage_.u, anchor = stage_.anchor, last = last_stage_[0],
+                            poles = stage_.has_poles()](Index i, auto lanes) ACFAST_LAMBDA {
           const V base = lanes.load(state + i) + known(i, lanes), from = lanes.load(last + i);
           V move = base + guess(i, lanes) - from;
-          if (poles) {  // a guess goes at most half of the way to one
+          if (poles) {  // a guess goes less than half of the way to a pole
             const V up = 0.49 * (1 - from), down = -0.49 * (1 + from);
             move = select(up < move, up, select(move < down, down, move));
           }

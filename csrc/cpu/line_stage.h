@@ -8,7 +8,7 @@
 
 namespace acfast::cpu {
 
-// Of `value(i, lanes)` on n points.
+// The extremes, mean and root mean square of n points, which are an array or `value(i, lanes)`.
 struct Statistics {
   double least, most, mean, rms;
 
@@ -103,15 +103,15 @@ class LineStage {
   const double* filtered(const Value value) {
     double multiplier = 0;
     ++solves;
-    return system_.solve(multiplier,
-                         [=](Index i, auto lanes) ACFAST_LAMBDA { return std::pair(V(0), -value(i, lanes)); });
+    return system_.solve(
+        multiplier, [=](Index i, auto lanes) ACFAST_LAMBDA { return std::pair(V(0), -value(i, lanes)); });
   }
 
  private:
   struct Correction {
     const double* x;
     double size, error;  // its own root mean square, and that of the error which it implies
-    bool near_pole;      // whether it is so at any point
+    bool near_pole;      // whether any point moves by much of its gap
   };
 
   static bool is_near_pole(double u, double x) { return 4 * abs(x) > 1 - abs(u); }
@@ -183,7 +183,8 @@ class LineStage {
   // What rounding drops at one point goes to a later one, so that it cannot build up over many steps.
   ACFAST_NOINLINE bool keep_mean() {
     if (!conserved) return true;
-    const double poles = has_poles(), bound = poles ? NearPole::last_inside : std::numeric_limits<double>::max();
+    const double poles = has_poles(),
+                 bound = poles ? NearPole::last_inside : std::numeric_limits<double>::max();
     const auto freedom = [=](V u) ACFAST_LAMBDA { return 1 - poles * u * u; };
     V lost = 0, room = 0, dropped = 0;
     for_each_register(n_, [&, u = u, state = state_](Index i, auto lanes) ACFAST_LAMBDA {

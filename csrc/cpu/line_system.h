@@ -30,7 +30,7 @@ class PaddedLines {
   double* first_;
 };
 
-// Calls `visit(i, lanes, u, -stiffness K u)` along a padded line, whose ghosts it sets.
+// Calls `visit(i, lanes, u, -κΔu)` along a padded line, whose ghosts it sets.
 template <class Visit>
 ACFAST_INLINE void for_each_diffusion(const Axis& axis, double kappa, double* u, const Visit visit) {
   u[-1] = Neighbour<double>(axis, axis.edge(low), low)(u);
@@ -54,9 +54,13 @@ class LineSystem {
     const Index n = axis_.size;
     const auto row_sums = ring_.row_sums, links = ring_.links;
     mass_ = weights.mass;
+    constexpr double none = std::numeric_limits<double>::max();
+    V softest = none;  // of the row sums that are not zero
     // The ring's arrays are whole cache lines, so whole registers fit.
-    for_each_register(n, [=, weights = weights](Index i, auto lanes) ACFAST_LAMBDA {
+    for_each_register(n, [=, &softest, weights = weights](Index i, auto lanes) ACFAST_LAMBDA {
       const V diagonal = lanes.load(second_derivative + i) + weights.mass;
+      const V size = abs(lanes.only_new(diagonal));
+      softest = select(size < softest, select(V(0) < size, size, softest), softest);
       if constexpr (conserved) {
         row_sums.template store<V>(i, {diagonal, -1, -1, 0});
         links.template store<V>(i, {weights.stiffness, 0, 0, -weights.conductance});
@@ -69,7 +73,11 @@ class LineSystem {
       for (const Side side : {low, high})
         row_sums.entry(0)[axis_.edge(side)] += (1 - axis_.sign()) * weights.stiffness;
     }
-    ring_.factor(std::numeric_limits<double>::epsilon() * weights.stiffness / double(n));
+    double least = none;
+    for (int lane = 0; lane < V::lanes; ++lane) least = std::min(least, softest.part[0][lane]);
+    // A pivot that is smaller than this is lost in the round-off of all the others.
+    ring_.factor(std::numeric_limits<double>::epsilon() *
+                 (weights.stiffness / double(n) + (least < none ? least : 0)));
   }
 
   // The x with (τG)⁻¹ (u - anchor + x) + μ + (F'' - κΔ) x = 0, which lasts until the next solve.

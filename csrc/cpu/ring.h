@@ -90,19 +90,21 @@ class Ring {
   void factor(double least_pivot) {
     for (int l = 0; l < levels_; ++l) {
       const Level level = level_[l];
-      halve(level, row_sums, [=, links = links, inverse = inverse_, below = below_, above = above_]<class U>(
-                                 Index k, const Block<U, B>& row_sum) ACFAST_LAMBDA {
-        Block<U, B> link_below, link_above;
-        links.load_pair(k, link_below, link_above);
-        const Elimination<U, B> node(row_sum, link_below, link_above, least_pivot);
-        inverse.store(level.first + k, node.inverse);
-        below.store(level.first + k, node.below), above.store(level.first + k, node.above);
-        links.store(k, node.below * link_above);
-        return std::pair(node.below * node.row_sum, node.above * node.row_sum);
-      });
+      halve(level, row_sums,
+            [=, links = links, inverse = inverse_, below = below_, above = above_]<class U>(
+                Index k, const Block<U, B>& row_sum) ACFAST_LAMBDA {
+              Block<U, B> link_below, link_above;
+              links.load_pair(k, link_below, link_above);
+              const Elimination<U, B> node(row_sum, link_below, link_above, least_pivot);
+              inverse.store(level.first + k, node.inverse);
+              below.store(level.first + k, node.below), above.store(level.first + k, node.above);
+              links.store(k, node.below * link_above);
+              return std::pair(node.below * node.row_sum, node.above * node.row_sum);
+            });
       if (level.nodes % 2) links.store(level.nodes / 2, links.load(level.nodes - 1));
     }
-    inverse_.store(level_[levels_].first, Elimination<double, B>(row_sums.load(0), {}, {}, least_pivot).inverse);
+    inverse_.store(level_[levels_].first,
+                   Elimination<double, B>(row_sums.load(0), {}, {}, least_pivot).inverse);
   }
 
   void solve() {
@@ -134,7 +136,8 @@ class Ring {
   // Leaves the even nodes of `array` at its front. Each gains what `eliminate(k, odd node)` returns for the
   // nodes below and above that odd one.
   template <int Columns, class Eliminate>
-  ACFAST_NOINLINE static void halve(Level level, const BlockArray<B, Columns> array, const Eliminate eliminate) {
+  ACFAST_NOINLINE static void halve(Level level, const BlockArray<B, Columns> array,
+                                    const Eliminate eliminate) {
     constexpr auto one_lane_up = [](int i) { return W - 1 + i; };
     const Index pairs = level.nodes / 2;
     Index k = 0;
