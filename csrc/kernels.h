@@ -3,11 +3,9 @@
 
 #include <exception>
 
-#include "core/explicit_stages.h"
 #include "core/grid.h"
 #include "core/method.h"
 #include "core/potential.h"
-#include "core/runge_kutta.h"
 
 namespace acfast {
 
@@ -97,35 +95,9 @@ struct Step {
   }
 };
 
-// What the numbers in a `Program` refer to.
-template <class T>
-struct Vectors {
-  Stack<T> vector;
-  Stack<const T> weight;
-  Stack<const T> forcing;  // added to each stage's slope, if there is any
-  double* errors;          // takes each member's `relative_error`
-  double floor;
-  Folding folding = {};  // of the weights
-};
-
-template <class T>
-struct SolverKernels {
-  // To the orthonormal modes of `Axis::mode_angle` along all axes, or back.
-  static void transform(const Launch&, Field<const T> u, Field<T> out, bool inverse);
-
-  static void runge_kutta(const Launch&, const Program&, const Vectors<T>&, const Potential&);
-
-  // The weights for a step h, from the rate and κ k² of each mode. Members are packed.
-  static void exponentials(const Launch&, Stack<const T> rates, Stack<T> out, double h, Exponentials);
-
-  // A Runge-Kutta-Chebyshev step, which uses no weights or forcing.
-  static void explicit_stages(const Launch&, const Recurrence&, Pairs, const Vectors<T>&, Parameter mobility,
-                              Parameter kappa, const Potential&);
-};
-
 // Outputs do not overlap inputs, except that `imex` and `tridiagonal` may write over `u` and `rhs` exactly.
 template <class T>
-struct Kernels : SolverKernels<T> {
+struct Kernels {
   using In = Field<const T>;
   using Out = Field<T>;
 
@@ -144,6 +116,9 @@ struct Kernels : SolverKernels<T> {
   // A vector field has its components one after another, the outermost axis's first.
   static void gradient(const Launch&, In u, Out, int lean);
   static void divergence(const Launch&, In v, Out);
+
+  // To the orthonormal modes of `Axis::mode_angle` along all axes, or back.
+  static void transform(const Launch&, In u, Out, bool inverse);
 
   static void imex(const Launch&, In u, Out, const Step&, Index steps);
 

@@ -1,5 +1,6 @@
 // The kernels of the time steppers as Python functions.
 #include "call.h"
+#include "step_kernels.h"
 
 namespace acfast {
 namespace {
@@ -72,8 +73,9 @@ object runge_kutta(handle out, handle errors, handle model, handle vectors, hand
   const Potential F = decode_potential(potential);
   double* const numbers = call.numbers(errors);
   call.result = py::reinterpret_borrow<object>(errors);
-  return call.run(
-      [&](auto k) { k.runge_kutta(call.launch, program, {x, w, f, numbers, floor, folding}, F); });
+  return call.run([&]<class T>(Kernels<T>) {
+    StepKernels<T>::runge_kutta(call.launch, program, {x, w, f, numbers, floor, folding}, F);
+  });
 }
 
 // `state` is the vector that holds u: 0 or 2.
@@ -88,8 +90,9 @@ object explicit_stages(handle out, handle errors, handle model, handle vectors, 
   const Potential F = decode_potential(potential);
   double* const numbers = call.numbers(errors);
   call.result = py::reinterpret_borrow<object>(errors);
-  return call.run([&](auto k) {
-    k.explicit_stages(call.launch, step, {state}, {x, {}, {}, numbers, floor}, mobilities, kappas, F);
+  return call.run([&]<class T>(Kernels<T>) {
+    StepKernels<T>::explicit_stages(call.launch, step, {state}, {x, {}, {}, numbers, floor}, mobilities,
+                                    kappas, F);
   });
 }
 
@@ -103,7 +106,9 @@ object exponentials(handle out, handle weights, handle model, handle rates, doub
   require(from.items == 2 && to.items == Exponentials::count && h * fastest < 1e300,
           "exponentials takes two rates and a finite step, and gives seven weights");
   call.result = py::reinterpret_borrow<object>(weights);
-  return call.run([&](auto k) { k.exponentials(call.launch, from, to, h, Exponentials(h * fastest)); });
+  return call.run([&]<class T>(Kernels<T>) {
+    StepKernels<T>::exponentials(call.launch, from, to, h, Exponentials(h * fastest));
+  });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "cpu/buffer.h"
 #include "cpu/stars.h"
 #include "cpu/team.h"
+#include "step_kernels.h"
 
 namespace acfast {
 
@@ -49,7 +50,7 @@ ACFAST_NOINLINE Sums finish(const Grid& grid, const Box& box, const Formula F,
 }  // namespace
 
 template <class T>
-void SolverKernels<T>::explicit_stages(const Launch& launch, const Recurrence& step, Pairs pairs,
+void StepKernels<T>::explicit_stages(const Launch& launch, const Recurrence& step, Pairs pairs,
                                        const Vectors<T>& at, Parameter mobility, Parameter kappa,
                                        const Potential& potential) {
   const Grid grid = launch.grid.squeezed(), linear = grid.homogeneous();
@@ -92,7 +93,7 @@ void SolverKernels<T>::explicit_stages(const Launch& launch, const Recurrence& s
   });
 }
 
-template struct SolverKernels<float>;
-template struct SolverKernels<double>;
+template struct StepKernels<float>;
+template struct StepKernels<double>;
 
 }  // namespace acfast

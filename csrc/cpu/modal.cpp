@@ -1,5 +1,6 @@
 // The transform to modes, and Runge-Kutta steps on them.
 #include "cpu/slabs.h"
+#include "step_kernels.h"
 
 namespace acfast {
 
@@ -164,7 +165,7 @@ class RungeKutta {
 }  // namespace
 
 template <class T>
-void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
+void Kernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
   const Grid grid = launch.grid.squeezed();
   const Space to = inverse ? Space::points : Space::modes;
   const auto scaled = [to, scale = orthonormal<T>(grid)](auto& bundle, auto...) {
@@ -187,7 +188,7 @@ void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T
 }
 
 template <class T>
-void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& vectors,
+void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& vectors,
                                    const Potential& potential) {
   const Grid grid = launch.grid.squeezed();
   prefer_huge_pages(vectors.vector.data, vectors.vector.items * vectors.vector.item_stride);
@@ -199,7 +200,7 @@ void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program,
 }
 
 template <class T>
-void SolverKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
+void StepKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
                                     Exponentials formula) {
   constexpr Index piece = 1024;
   prefer_huge_pages(out.data, out.items * out.item_stride);
@@ -216,7 +217,9 @@ void SolverKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, 
   });
 }
 
-template struct SolverKernels<float>;
-template struct SolverKernels<double>;
+template struct Kernels<float>;
+template struct Kernels<double>;
+template struct StepKernels<float>;
+template struct StepKernels<double>;
 
 }  // namespace acfast

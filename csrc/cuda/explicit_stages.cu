@@ -1,5 +1,6 @@
 // Runge-Kutta-Chebyshev steps, with one launch for each stage.
 #include "cuda/each.h"
+#include "step_kernels.h"
 
 namespace acfast {
 
@@ -76,7 +77,7 @@ struct Report {
 }  // namespace
 
 template <class T>
-void SolverKernels<T>::explicit_stages(const Launch& launch, const Recurrence& step, Pairs pairs,
+void StepKernels<T>::explicit_stages(const Launch& launch, const Recurrence& step, Pairs pairs,
                                        const Vectors<T>& at, Parameter mobility, Parameter kappa,
                                        const Potential& potential) {
   Device device(launch);
@@ -95,7 +96,7 @@ void SolverKernels<T>::explicit_stages(const Launch& launch, const Recurrence& s
   for_each(device, launch.members, 1, Report<T>{new_u, sums, double(grid.points()), at.floor, at.errors});
 }
 
-template struct SolverKernels<float>;
-template struct SolverKernels<double>;
+template struct StepKernels<float>;
+template struct StepKernels<double>;
 
 }  // namespace acfast

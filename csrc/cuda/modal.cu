@@ -5,6 +5,7 @@
 #include "core/complex.h"
 #include "cuda/each.h"
 #include "cuda/reordering.h"
+#include "step_kernels.h"
 
 namespace acfast {
 
@@ -216,14 +217,14 @@ class Transforms {
 }  // namespace
 
 template <class T>
-void SolverKernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
+void Kernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
   Transforms<T> fft(launch);
   fft.for_each_point(Reorder<T>{fft.grid, inverse ? fft.inverse(u) : u, inverse ? out : fft.points, inverse});
   if (!inverse) fft.forward(out);
 }
 
 template <class T>
-void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& at,
+void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& at,
                                    const Potential& potential) {
   Transforms<T> fft(launch);
   for (int s = 0; s < program.stages; ++s) {
@@ -244,13 +245,15 @@ void SolverKernels<T>::runge_kutta(const Launch& launch, const Program& program,
 }
 
 template <class T>
-void SolverKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
+void StepKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
                                     Exponentials formula) {
   Device device(launch);
   for_each(device, launch.members, launch.grid.points(), Weigh<T>{formula, T(h), rates, out});
 }
 
-template struct SolverKernels<float>;
-template struct SolverKernels<double>;
+template struct Kernels<float>;
+template struct Kernels<double>;
+template struct StepKernels<float>;
+template struct StepKernels<double>;
 
 }  // namespace acfast
