@@ -1,33 +1,65 @@
-// What a back end provides for the explicit time steppers.
+// What a back end provides for the explicit time steppers. Each member takes a step of its own length.
+//
+// One whose step is zero rests: its old pair of vectors is copied to its new pair, and its measures are zero.
+// Step lengths, their coefficients and `Measures` are in the host's memory, whatever holds the fields.
 #pragma once
 
-#include "core/explicit_stages.h"
+#include <span>
+
+#include "core/exponentials.h"
 #include "core/runge_kutta.h"
+#include "core/runge_kutta_chebyshev.h"
 #include "kernels.h"
 
 namespace acfast {
 
-// What the numbers in a `Program` refer to.
-template <class T>
-struct Vectors {
-  Stack<T> vector;
-  Stack<const T> weight;
-  Stack<const T> forcing;  // added to each stage's slope, if there is any
-  double* errors;          // takes each member's `relative_error`
-  double floor;
-  Folding folding = {};  // of the weights
+// One for each member, or one for all if `stride` is zero.
+struct StepLengths {
+  const double* values;
+  Index stride;
+
+  ACFAST_INLINE double operator[](Index member) const { return values[member * stride]; }
 };
 
+// What the numbers in a `Program` refer to.
+template <class T>
+struct Operands {
+  Stack<T> vector, weight;
+  Stack<const T> forcing;  // added to each stage's N, if there is any
+  Folding folding;         // of the weights
+};
+
+// With `rates`, a kernel makes the exponential weights itself, and may use `Operands::weight` as their cache.
+template <class T>
+struct WeightCache {
+  Stack<const T> rates;  // each mode's rate and stiffness, which on a periodic axis are alike for k and n - k
+  double* made_for;      // the step of the weights in the cache, laid out like the step lengths
+
+  bool lacks(StepLengths h, Index member) const {
+    return rates.data && h[member] > 0 &&
+           !(abs(made_for[member * h.stride] - h[member]) <= 1e-13 * h[member]);
+  }
+  void note(StepLengths h, Index member) const { made_for[member * h.stride] = h[member]; }
+};
+
+// u_t = -M (F'(u) - κ Δu), or -Δ₀ of that if it is `conserved`.
+struct GradientFlow {
+  Parameter mobility, kappa;
+  Potential potential;
+  bool conserved;
+};
+
+// `measures` is null if none are wanted.
 template <class T>
 struct StepKernels {
-  static void runge_kutta(const Launch&, const Program&, const Vectors<T>&, const Potential&);
+  static void runge_kutta(const Launch&, const Program&, const Operands<T>&, const WeightCache<T>&,
+                          StepLengths, const Potential&, Measures*);
 
-  // The weights for a step h, from the rate and κ k² of each mode. Members are packed.
-  static void exponentials(const Launch&, Stack<const T> rates, Stack<T> out, double h, Exponentials);
+  // The grid stands only for the number of modes.
+  static void exponentials(const Launch&, Stack<const T> rates, Stack<T> weights, StepLengths);
 
-  // A Runge-Kutta-Chebyshev step, which uses no weights or forcing.
-  static void explicit_stages(const Launch&, const Recurrence&, Pairs, const Vectors<T>&, Parameter mobility,
-                              Parameter kappa, const Potential&);
+  static void chebyshev_step(const Launch&, std::span<const ChebyshevStep>, Stack<T> vector, ChebyshevVectors,
+                             const GradientFlow&, Measures*);
 };
 
 }  // namespace acfast

@@ -1,0 +1,184 @@
+// A Runge-Kutta-Chebyshev step of u_t = f(u), whose stages are stencils (Sommeijer, Shampine and Verwer,
+// 1998). With the chemical potential p(u) = F'(u) - κ Δu, the rate is
+//
+//     f = -M p  (Allen-Cahn),    or    f = M Δ₀ p  (Cahn-Hilliard, where Δ₀ lets nothing through a wall).
+//
+// The stages are held as their differences D from u, so that their round-off scales with the step's change:
+//
+//     D₁ = first h f(u),    Dⱼ = μ Dⱼ₋₁ + ν Dⱼ₋₂ + w h (f(u + Dⱼ₋₁) - f(u)) + g h f(u).
+//
+// The values on Dirichlet walls drop out of that difference of rates.
+#pragma once
+
+#include <cstring>
+#include <limits>
+
+#include "core/measures.h"
+#include "core/potential.h"
+#include "core/stencil.h"
+
+namespace acfast {
+
+// The vectors of a step: u and f(u) in one pair, their new values in the other, and two differences.
+struct ChebyshevVectors {
+  static constexpr int count = 6;
+  int state;
+
+  ACFAST_INLINE int rate() const { return state + 1; }
+  ACFAST_INLINE int new_state() const { return state ^ 2; }
+  ACFAST_INLINE int new_rate() const { return new_state() + 1; }
+  ACFAST_INLINE static int difference(int j) { return 4 + j % 2; }
+
+  // Until the new pair is written, it holds F'(u) and a stage's change of p. At the end, p of the new state
+  // takes the place of a difference.
+  ACFAST_INLINE int derivative() const { return new_state(); }
+  ACFAST_INLINE int potential_change() const { return new_rate(); }
+  ACFAST_INLINE static int new_potential() { return difference(0); }
+};
+
+// Stage j. It finds Dⱼ₋₁ as `scale` times the vector `newer`, and may write over `older`.
+struct ChebyshevStage {
+  int newer, older, out;
+  double scale, mu, nu, w, g, keep;  // `keep` is 1 where the result is to be the new state
+};
+
+// The step of one member, which rests if it has no stages.
+struct ChebyshevStep {
+  static constexpr int max_stages = 512;
+  int stages;
+  double h;
+  const double* coefficients;  // `first`, and then μ, ν, w and g of each stage from 2 on
+
+  ACFAST_INLINE static constexpr Index coefficient_count(Index stages) { return 4 * stages - 3; }
+
+  ACFAST_INLINE ChebyshevStage stage(int j, ChebyshevVectors at) const {
+    const auto place = [&](int i) {
+      return i < 2 ? at.rate() : i == stages ? at.new_state() : at.difference(i);
+    };
+    const auto scale = [&](int i) { return i == 0 ? 0 : i == 1 ? coefficients[0] * h : 1; };
+    const double* const row = coefficients + coefficient_count(j - 1);
+    return {place(j - 1),          place(j - 2), place(j),   scale(j - 1),       row[0] * scale(j - 1),
+            row[1] * scale(j - 2), row[2] * h,   row[3] * h, double(j == stages)};
+  }
+};
+
+// F'(u + d) - F'(u). `derivative()` gives F'(u), which a step finds once.
+template <class Formula, class V, class Derivative>
+ACFAST_INLINE V derivative_change(const Formula& F, V u, V d, Derivative derivative) {
+  return F.plus_slope(V(0) - derivative(), u + d);
+}
+
+// A double well's has the factor d, and needs no F'(u).
+template <class T, class V, class Derivative>
+ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, V d, Derivative) {
+  const V v = u - F.centre, thrice = T(3) * v;
+  return (F.k * d) * (d * (thrice + d) + (thrice * v - F.w2));
+}
+
+// What a stage computes at one point, on a grid that has zero on its walls.
+template <class T, int D>
+struct StageAtPoint {
+  Diffusion<T, D> gradient_term, flux;
+  T scale, reaction, mu, nu, g, keep;
+
+  ACFAST_INLINE StageAtPoint(const Grid& grid, const ChebyshevStage& s, double mobility, double kappa)
+      : gradient_term(grid, kappa * s.scale),
+        flux(grid, s.w * mobility),
+        scale(T(s.scale)),
+        reaction(T(s.w * mobility)),
+        mu(T(s.mu)),
+        nu(T(s.nu)),
+        g(T(s.g)),
+        keep(T(s.keep)) {}
+
+  // p(u + Dⱼ₋₁) - p(u)
+  template <class Formula, class V, class Derivative>
+  ACFAST_INLINE V potential_change(const Formula& F, const Star<V, D>& newer, V u,
+                                   Derivative derivative) const {
+    return derivative_change(F, u, scale * newer.centre, derivative) - gradient_term.laplacian(newer);
+  }
+
+  // w h (f(u + Dⱼ₋₁) - f(u)), from the change of p at a point for Allen-Cahn, and around it for
+  // Cahn-Hilliard.
+  template <class V>
+  ACFAST_INLINE V rate_change(V potential_change) const {
+    return -reaction * potential_change;
+  }
+  template <class V>
+  ACFAST_INLINE V rate_change(const Star<V, D>& potential_change) const {
+    return flux.laplacian(potential_change);
+  }
+
+  template <class V>
+  ACFAST_INLINE V result(V rate_change, V newer, V older, V rate, V u) const {
+    const V difference = rate_change + mu * newer + nu * older + g * rate;
+    return keep == 0 ? difference : u + difference;
+  }
+};
+
+// The grid of Δ₀.
+inline Grid without_flux(Grid grid) {
+  grid = grid.homogeneous();
+  for (Axis& axis : grid.axis) axis.boundary = axis.periodic() ? Boundary::periodic : Boundary::neumann;
+  return grid;
+}
+
+// Rounding u + D loses the changes below half a unit in the last place, and where a field moves slowly it
+// loses the same ones in every step. So that a conserved mean does not drift, evenly spaced points each give
+// back one unit of the `excess`, which is the sum of the changes as they were rounded. Where those points
+// start, and which way their count is rounded, is drawn from a hash of the step, and so has no bias.
+template <class T>
+struct MassCorrection {
+  Index count = 0;
+  double offset = 0, spacing = 0;
+  T amount = 0;
+
+  // `largest` is the new state's largest magnitude, and `seed` any number that differs from step to step.
+  ACFAST_INLINE MassCorrection(double excess, double largest, double seed, Index points) {
+    int exponent;
+    frexp(largest, &exponent);
+    const double last_place = ldexp(1.0, exponent - std::numeric_limits<T>::digits);
+    const double unit = last_place * ceil(abs(excess) / last_place / double(points)),
+                 units = abs(excess) / unit;
+    if (!(units <= double(points))) return;  // there is no excess, or the step has failed
+    std::uint64_t bits;
+    memcpy(&bits, &seed, sizeof bits);
+    for (int i = 0; i < 2; ++i) bits = (bits ^ bits >> 32) * 0x9e3779b97f4a7c15;
+    count = Index(units + double(bits >> 48) * 0x1p-16);
+    offset = double(bits >> 32 & 0xffff) * 0x1p-16, spacing = double(points) / double(count);
+    amount = T(excess > 0 ? -unit : unit);
+  }
+
+  ACFAST_INLINE Index point(Index i) const { return Index((double(i) + offset) * spacing); }
+};
+
+// The local error is the gap to the trapezoidal rule.
+template <class T, class V>
+ACFAST_INLINE V chebyshev_error(T h, V change, V rate, V new_rate) {
+  return (T(0.4) * h) * (rate + new_rate) - T(0.8) * change;
+}
+
+// What the measures follow from. New values count from a member's first, or their squares would cancel.
+struct PointTotals {
+  double error_squares = 0, changes = 0, values = 0, value_squares = 0;
+  Extremes<double> state, error;
+
+  void include(const PointTotals& part) {
+    error_squares += part.error_squares, changes += part.changes;
+    values += part.values, value_squares += part.value_squares;
+    state.include(part.state), error.include(part.error);
+  }
+
+  Measures measures(Index points, double origin) const {
+    const double n = double(points), mean = values / n;
+    return nan_if_failed({sqrt(error_squares / n),
+                          error.magnitude(),
+                          sqrt(abs(value_squares / n - mean * mean)),
+                          state.range(),
+                          abs(origin + mean),
+                          abs(changes / n),
+                          {}});
+  }
+};
+
+}  // namespace acfast

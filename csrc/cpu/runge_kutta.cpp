@@ -1,0 +1,492 @@
+// Runge-Kutta steps on the modes: of lines a bundle at a time, and of other grids slab by slab.
+#include <mutex>
+#include <optional>
+
+#include "cpu/exponentials.h"
+#include "cpu/mean.h"
+#include "cpu/steps.h"
+
+namespace acfast {
+
+using namespace cpu;
+
+namespace {
+
+// Whether a bundle spreads one line over all its lanes. Otherwise lane k holds line k.
+template <class Holder>
+bool holds_lone_line(const Holder& bundle) {
+  if constexpr (requires { bundle.capacity(); })
+    return bundle.capacity() == 1;
+  else
+    return Holder::V::parts == 1;
+}
+
+// Where one member's vectors and weights start.
+template <class T>
+struct Member {
+  Index number;
+  T* vectors;
+  const T* weights;
+};
+
+// What `Parts::react` has seen in each lane, at the points.
+template <class V>
+struct Seen {
+  Extremes<V> state;
+  V nonlinear = 0;  // the mean magnitude of N
+  V slack = 0;      // what a relative change of 1 in the state would do to N
+};
+
+// The parts of a step that lines and other grids share.
+template <class T>
+class Parts {
+ public:
+  const Grid& grid;
+  const Index points;
+  const Program& program;
+  const Operands<T>& at;
+  Measures* const measures;
+  const Mean<T> mean;
+
+  // A member's weights are `weight_stride` apart.
+  Parts(const Grid& grid, const Program& program, const Operands<T>& at, Index weight_stride,
+        const Potential& potential, Measures* measures)
+      : grid(grid),
+        points(grid.points()),
+        program(program),
+        at(at),
+        measures(measures),
+        mean(grid),
+        scale_(orthonormal<T>(grid)),
+        F_(potential) {
+    const auto locate = [&](const Combination& from, Terms<T>& to) {
+      for (; to.terms < from.terms; ++to.terms) {
+        const auto [weight, vector, coefficient] = from.term[to.terms];
+        to.term[to.terms] = {weight < 0 ? -1 : weight * weight_stride, vector * at.vector.item_stride,
+                             T(coefficient)};
+      }
+    };
+    for (int s = 0; s < program.stages; ++s) locate(program.stage[s].sum, stage_[s]);
+    for (int e = 0; e < Program::estimates; ++e) locate(program.estimate[e], estimate_[e]);
+  }
+
+  bool measures_stage(int s) const { return measures && s == program.stages - 1; }
+  T* vector(int number, const Member<T>& m) const { return m.vectors + number * at.vector.item_stride; }
+  T* new_state(const Member<T>& m) const { return vector(program.last().state, m); }
+
+  // Writes a span of stage s, from `out` on.
+  ACFAST_NOINLINE void combine(int s, const Member<T>& m, Span span, T* out) const {
+    for_each_sum(stage_[s], m, span,
+                 [=](Index i, auto lanes, auto sum) ACFAST_LAMBDA { lanes.store(out + i, sum); });
+  }
+
+  // From the modes of a stage to those of its N. Any `points` that it keeps lack the transform's scale.
+  template <bool Watches, class Holder>
+  ACFAST_NOINLINE auto react(const Stage& stage, Holder& bundle, const LineSet<T>& recorded) const {
+    using V = typename Holder::V;
+    bundle.transform(Space::points);
+    if (stage.points >= 0 && !program.adjoint) bundle.store(recorded, Space::points);
+    const Seen<V> seen = F_.visit([&, scale = scale_](const auto F) {
+      Extremes<V> state;
+      V sum = 0;
+      const auto watch = [&](V u, V nonlinear) ACFAST_LAMBDA {
+        if (Watches) state.include(u), sum = sum + abs(nonlinear);
+        return nonlinear;
+      };
+      if (program.adjoint) {
+        bundle.map(recorded, [=, G = F.times(scale * scale)](V x, V u)
+                                 ACFAST_LAMBDA { return watch(scale * x, G.curvature(scale * u) * x); });
+        return Seen<V>{state, scale * sum};
+      }
+      bundle.map([=, G = F.times(scale)](V x) ACFAST_LAMBDA {
+        const V u = scale * x;
+        return watch(u, G.plus_slope(V(0), u));
+      });
+      const auto slack = [&](V u) { return Watches ? abs(u * F.curvature(u)) : V(0); };
+      return Seen<V>{state, scale * sum, slack(state.least) + slack(state.most)};
+    });
+    bundle.transform(Space::modes);
+    return seen;
+  }
+
+  // Takes a bundle from modes to points, and finds the extremes in each lane.
+  template <class Holder>
+  ACFAST_NOINLINE auto extremes(Holder& bundle) const {
+    using V = typename Holder::V;
+    bundle.transform(Space::points);
+    Extremes<V> seen;
+    bundle.map([&](V x) ACFAST_LAMBDA { return seen.include(x), x; });
+    return Extremes<V>{scale_ * seen.least, scale_ * seen.most};
+  }
+
+  void force(int s, const Member<T>& m, Span span) const {
+    if (!at.forcing.data) return;
+    T* const nonlinear = vector(program.stage[s].nonlinear, m) + span.begin;
+    const T* const forcing = at.forcing(s, m.number) + span.begin;
+    for (Index i = 0; i < span.size; ++i) nonlinear[i] += forcing[i];
+  }
+
+  // Adds a span's squares of the estimates, and writes its error from `error` on.
+  ACFAST_NOINLINE void estimate(const Member<T>& m, Span span, T* error, ModalTotals& totals) const {
+    for (int e = 0; e < Program::estimates; ++e) {
+      if (e > 0 && estimate_[e].terms == 0) continue;
+      Register<double> squares{};
+      for_each_sum(estimate_[e], m, span, [&](Index i, auto lanes, auto sum) ACFAST_LAMBDA {
+        if (e == 0) lanes.store(error + i, sum);
+        add_squares(squares, sum);
+      });
+      totals.estimate[e] += total(squares);
+    }
+  }
+
+  void project(const Member<T>& m, Span span, ModalTotals& totals) const {
+    mean.project(vector(program.start, m), new_state(m), span, totals);
+  }
+
+  void report(const Member<T>& m, const ModalTotals& totals) const {
+    const int nonlinear = program.last().nonlinear;
+    measures[m.number] = totals.measures(points, nonlinear < 0 ? 0 : *vector(nonlinear, m));
+  }
+
+ private:
+  // Calls `visit(i, lanes, sum)` for mode i of a span. Four registers share the cost of reading the terms.
+  template <class Visit>
+  ACFAST_INLINE void for_each_sum(const Terms<T>& terms, const Member<T>& m, Span span, Visit visit) const {
+    constexpr int W = width<T>;
+    const Index run = at.folding.folds() ? at.folding.size[0] : span.size;
+    for (Index first = 0; first < span.size; first += run) {
+      const T *const weights = m.weights + at.folding(span.begin + first), *const vectors =
+                                                                               m.vectors + span.begin + first;
+      const auto one = [&](Index i, auto lanes) ACFAST_LAMBDA {
+        const auto in = [=](const T* array) ACFAST_LAMBDA {
+          return [=](Index offset) ACFAST_LAMBDA { return lanes.load(array + i + offset); };
+        };
+        visit(first + i, lanes, terms.template sum<T>(in(weights), in(vectors)));
+      };
+      Index i = 0;
+      for (; i + 4 * W <= run; i += 4 * W) one(i, Lanes<T, 4 * W>{});
+      for (; i < run; i += W) one(i, Lanes<T>{int(std::min<Index>(W, run - i))});
+    }
+  }
+
+  T scale_;
+  Formula<T> F_;
+  Terms<T> stage_[Program::max_stages], estimate_[Program::estimates];
+};
+
+// Takes the lines of one bundle through all stages, while they are in the cache.
+//
+// Line k shares a complex FFT, and so its round-off, with line k + `half`. Once a transform has paired two
+// that are not finite and alike in size, it is done again, and so are all later ones, for each half alone.
+template <class T, class Holder>
+class BundleStep {
+  using V = typename Holder::V;
+  static constexpr Index half = width<T>;
+  static constexpr double most_ratio = 64;
+
+ public:
+  // `scratch` has room for the lines, `apart` from each other.
+  BundleStep(const Parts<T>& parts, Holder& bundle, std::span<const Member<T>> members, T* scratch,
+             Index apart)
+      : parts_(parts),
+        bundle_(bundle),
+        members_(members),
+        count_(Index(members.size())),
+        all_{0, parts.points},
+        scratch_(scratch),
+        apart_(apart),
+        consecutive_(members.back().number - members.front().number == count_ - 1),
+        paired_(count_ > half) {}
+
+  void run() {
+    for (int s = 0; s < parts_.program.stages; ++s) stage(s);
+    if (parts_.measures) measure();
+  }
+
+ private:
+  void stage(int s) {
+    const Stage& stage = parts_.program.stage[s];
+    for (Index k = 0; k < count_; ++k)
+      parts_.combine(s, members_[k], all_,
+                     stage.state < 0 ? line(k) : parts_.vector(stage.state, members_[k]));
+    if (stage.nonlinear < 0) return;
+    const LineSet<T> modes = stage.state < 0 ? in_scratch() : gather(stage.state),
+                     recorded = in_place(std::max(stage.points, 0)),
+                     out = consecutive_ ? in_place(stage.nonlinear) : in_scratch();
+    in_pairs_or_halves([&](Index first, Index count) {
+      bundle_.load(some(modes, first, count), Space::modes);
+      const Seen<V> seen = paired_ || parts_.measures_stage(s)
+                               ? parts_.template react<true>(stage, bundle_, some(recorded, first, count))
+                               : parts_.template react<false>(stage, bundle_, some(recorded, first, count));
+      if (paired_ && !alike(seen)) return false;
+      bundle_.store(some(out, first, count), Space::modes);
+      if (parts_.measures_stage(s)) note(&ModalTotals::state, seen.state, first, count);
+      return true;
+    });
+    for (Index k = 0; k < count_; ++k) {
+      if (!consecutive_) std::copy_n(line(k), all_.size, parts_.vector(stage.nonlinear, members_[k]));
+      parts_.force(s, members_[k], all_);
+    }
+  }
+
+  void measure() {
+    for (Index k = 0; k < count_; ++k) {
+      ModalTotals& totals = totals_[k];
+      parts_.project(members_[k], all_, totals);
+      totals.variation = parts_.mean.variation(parts_.new_state(members_[k]), totals.mean, all_);
+      parts_.estimate(members_[k], all_, line(k), totals);
+    }
+    const auto squares = [&](Index k) { return totals_[k].variation + totals_[k].mean * totals_[k].mean; };
+    paired_ = paired_ && in_all_pairs([&](int a, int b) {
+                return within(sqrt(squares(a) + totals_[a].estimate[0]), sqrt(squares(b)));
+              });
+    find_extremes(in_scratch(), &ModalTotals::error);
+    const Stage& last = parts_.program.last();
+    if (last.nonlinear < 0) find_extremes(gather(last.state), &ModalTotals::state);
+    for (Index k = 0; k < count_; ++k) parts_.report(members_[k], totals_[k]);
+  }
+
+  void find_extremes(const LineSet<T>& modes, Extremes<double> ModalTotals::* where) {
+    in_pairs_or_halves([&](Index first, Index count) {
+      bundle_.load(some(modes, first, count), Space::modes);
+      note(where, parts_.extremes(bundle_), first, count);
+      return true;
+    });
+  }
+
+  void note(Extremes<double> ModalTotals::* where, const Extremes<V>& seen, Index first, Index count) {
+    for (Index k = 0; k < count; ++k)
+      totals_[first + k].*where = holds_lone_line(bundle_) ? over_lanes(seen) : over_lanes(seen, k, 1);
+  }
+
+  // `transform(first line, count)` returns false if the lines should not have been paired.
+  template <class Transform>
+  void in_pairs_or_halves(Transform transform) {
+    if (paired_ && transform(0, count_)) return;
+    paired_ = false;
+    for (Index first = 0; first < count_; first += half) transform(first, std::min(half, count_ - first));
+  }
+
+  static bool within(double size, double other) { return size <= most_ratio * other && std::isfinite(other); }
+
+  // Lanes beyond the last line repeat it.
+  template <class Test>
+  bool in_all_pairs(Test test) const {
+    bool all = true;
+    for (int a = 0; a < half; ++a) {
+      const int b = int(std::min(a + half, count_ - 1));
+      all = all && test(a, b) && test(b, a);
+    }
+    return all;
+  }
+
+  bool alike(const Seen<V>& seen) const {
+    const V size = seen.state.magnitude(), tolerated = seen.nonlinear + seen.slack;
+    return in_all_pairs(
+        [&](int a, int b) { return within(size[a], size[b]) && within(seen.nonlinear[a], tolerated[b]); });
+  }
+
+  T* line(Index k) const { return scratch_ + k * apart_; }
+  LineSet<T> in_scratch() const { return {scratch_, 1, apart_, count_}; }
+  LineSet<T> in_place(int vector) const { return {parts_.vector(vector, members_[0]), 1, all_.size, count_}; }
+
+  // Members that rest leave gaps, which a bundle cannot load across.
+  LineSet<T> gather(int vector) const {
+    if (consecutive_) return in_place(vector);
+    for (Index k = 0; k < count_; ++k) std::copy_n(parts_.vector(vector, members_[k]), all_.size, line(k));
+    return in_scratch();
+  }
+
+  static LineSet<T> some(const LineSet<T>& lines, Index first, Index count) {
+    return {lines.first + first * lines.apart, 1, lines.apart, count};
+  }
+
+  const Parts<T>& parts_;
+  Holder& bundle_;
+  std::span<const Member<T>> members_;
+  Index count_;
+  Span all_;
+  T* scratch_;
+  Index apart_;
+  bool consecutive_, paired_;
+  ModalTotals totals_[2 * half];
+};
+
+// Takes one member in 2D or 3D through all stages. One pass over its slabs ends a stage and starts the next.
+template <class T>
+class GridStep {
+ public:
+  GridStep(const Parts<T>& parts, Slabs<T>& slabs, const Member<T>& member)
+      : parts_(parts),
+        program_(parts.program),
+        slabs_(slabs),
+        member_(member),
+        between_(slabs.spare()),
+        shares_(parts.measures ? slabs.count() : 0) {}
+
+  void run() {
+    for (int s = 0; s < program_.stages; ++s) {
+      slabs_.for_each([&](int thread, Index number, Span span) {
+        if (s > 0) end_stage(s - 1, thread, span);
+        start_stage(s, thread, span);
+        if (parts_.measures_stage(s)) parts_.project(member_, span, shares_[number]);
+      });
+      if (program_.stage[s].nonlinear >= 0) react(s);
+    }
+    add_shares();
+    slabs_.for_each([&](int thread, Index number, Span span) {
+      end_stage(program_.stages - 1, thread, span);
+      if (parts_.measures) estimate(thread, span, shares_[number]);
+    });
+    if (parts_.measures) report();
+  }
+
+ private:
+  // Leaves the stage in `between_`, at the points of the inner axes.
+  void start_stage(int s, int thread, Span span) {
+    const Stage& stage = program_.stage[s];
+    if (stage.state < 0)
+      into_between(span, [&](Span part, T* out) { parts_.combine(s, member_, part, out); });
+    else
+      parts_.combine(s, member_, span, parts_.vector(stage.state, member_) + span.begin);
+    if (stage.nonlinear >= 0)
+      slabs_.transform(thread, stage.state < 0 ? between_ : packed(stage.state), between_, span,
+                       Space::points);
+  }
+
+  void react(int s) {
+    const Stage& stage = program_.stage[s];
+    slabs_.across(between_, Space::modes, Space::modes, [&](Bundle<T>& bundle, Index x, Index count) {
+      const LineSet<T> recorded = packed(std::max(stage.points, 0)).columns(x, count);
+      if (parts_.measures_stage(s))
+        note(totals_.state, bundle, count, parts_.template react<true>(stage, bundle, recorded).state);
+      else
+        parts_.template react<false>(stage, bundle, recorded);
+    });
+  }
+
+  void end_stage(int s, int thread, Span span) {
+    if (program_.stage[s].nonlinear < 0) return;
+    slabs_.transform(thread, between_, packed(program_.stage[s].nonlinear), span, Space::modes);
+    parts_.force(s, member_, span);
+  }
+
+  // Leaves the error in `between_`, like a stage.
+  void estimate(int thread, Span span, ModalTotals& share) {
+    share.variation = parts_.mean.variation(parts_.new_state(member_), totals_.mean, span);
+    into_between(span, [&](Span part, T* out) { parts_.estimate(member_, part, out, share); });
+    slabs_.transform(thread, between_, between_, span, Space::points);
+  }
+
+  void report() {
+    add_shares();
+    find_extremes(totals_.error);
+    if (program_.last().nonlinear < 0) {
+      slabs_.for_each([&](int thread, Index, Span span) {
+        slabs_.transform(thread, packed(program_.last().state), between_, span, Space::points);
+      });
+      find_extremes(totals_.state);
+    }
+    parts_.report(member_, totals_);
+  }
+
+  void find_extremes(Extremes<double>& extremes) {
+    slabs_.across(between_, Space::modes, Space::points, [&](Bundle<T>& bundle, Index, Index count) {
+      note(extremes, bundle, count, parts_.extremes(bundle));
+    });
+  }
+
+  // Extremes, unlike sums, do not depend on the order in which threads bring them.
+  void note(Extremes<double>& extremes, const Bundle<T>& bundle, Index count,
+            const Extremes<typename Bundle<T>::V>& seen) {
+    const std::lock_guard lock(mutex_);
+    extremes.include(holds_lone_line(bundle) ? over_lanes(seen) : over_lanes(seen, 0, count));
+  }
+
+  void add_shares() {
+    for (ModalTotals& share : shares_) totals_.include(std::exchange(share, {}));
+  }
+
+  Layers<T> packed(int vector) const { return slabs_.packed(parts_.vector(vector, member_)); }
+
+  // Calls `write(part, out)` for each part of a span that is contiguous in `between_`.
+  template <class Write>
+  void into_between(Span span, Write write) const {
+    const Index layer = packed(0).stride, part = between_.stride == layer ? span.size : layer;
+    T* out = const_cast<T*>(between_.first) + span.begin / layer * between_.stride;
+    for (Index i = 0; i < span.size; i += part, out += between_.stride)
+      write(Span{span.begin + i, part}, out);
+  }
+
+  const Parts<T>& parts_;
+  const Program& program_;
+  Slabs<T>& slabs_;
+  Member<T> member_;
+  Layers<T> between_;
+  std::vector<ModalTotals> shares_;  // of each slab
+  ModalTotals totals_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+template <class T>
+void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Operands<T>& at,
+                                 const WeightCache<T>& cache, StepLengths h, const Potential& potential,
+                                 Measures* measures) {
+  const Grid grid = launch.grid.squeezed();
+  prefer_huge_pages(at.vector.data, at.vector.items * at.vector.item_stride);
+  std::vector<Member<T>> members;
+  members.reserve(launch.members);
+  for (Index m = 0; m < launch.members; ++m) {
+    if (h[m] == 0)
+      rest(at.vector, program.start, m, grid.points(), measures);
+    else
+      members.push_back({m, at.vector(0, m), at.weight(0, m)});
+  }
+  if (members.empty()) return;
+  const Launch moving{launch.grid, Index(members.size()), launch.threads, launch.host};
+
+  // Weights for a member's own step are made just before it, and those of a line never leave the scratch.
+  const WeightMaker<T> maker(cache.rates, at.folding.modes(), launch.grid.axis[0]);
+  const bool own_steps = cache.rates.data && h.stride > 0, in_scratch = own_steps && grid.ndim == 1;
+  if (!own_steps && cache.lacks(h, 0)) maker.make_all(launch, h, at.weight), cache.note(h, 0);
+  const Index apart = odd_lines<T>(grid.points());
+  const Parts<T> parts(grid, program, at, in_scratch ? apart : at.weight.item_stride, potential, measures);
+
+  if (grid.ndim > 1)
+    return for_each_member<T>(moving, grid, [&](Slabs<T>& slabs, Index i) {
+      const Index m = members[i].number;
+      if (own_steps && cache.lacks(h, m)) {
+        slabs.for_each([&, n = slabs.count(), pieces = maker.pieces()](int, Index slab, Span) {
+          maker.make(m, h[m], at.weight(0, m), at.weight.item_stride, pieces * slab / n,
+                     pieces * (slab + 1) / n);
+        });
+        cache.note(h, m);
+      }
+      GridStep<T>(parts, slabs, members[i]).run();
+    });
+
+  const auto any_size = [](Index) { return 1.0; };  // `BundleStep` judges which lines may be paired
+  for_each_bundle<T>(moving, grid, any_size, [&]<class Holder>(Holder& bundle, Index first, Index count) {
+    const std::span<Member<T>> lines(members.data() + first, count);
+    Buffer<T> storage;
+    T* const scratch = storage.reserve(count * apart * (1 + in_scratch * exponential_weight_count));
+    T* weights = scratch + count * apart;
+    for (Index k = 0; k < count && in_scratch; ++k) {
+      const Index m = lines[k].number;
+      if (k > 0 && cache.rates.member_stride == 0 && h[m] == h[lines[k - 1].number]) {
+        lines[k].weights = lines[k - 1].weights;
+      } else {
+        maker.make(m, h[m], weights, apart, 0, maker.pieces());
+        lines[k].weights = std::exchange(weights, weights + exponential_weight_count * apart);
+      }
+    }
+    BundleStep<T, Holder>(parts, bundle, lines, scratch, apart).run();
+  });
+}
+
+template struct StepKernels<float>;
+template struct StepKernels<double>;
+
+}  // namespace acfast

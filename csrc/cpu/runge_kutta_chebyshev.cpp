@@ -1,0 +1,250 @@
+// Runge-Kutta-Chebyshev steps. A thread takes a member through all its stages, while it is in the cache.
+#include <vector>
+
+#include "cpu/buffer.h"
+#include "cpu/stars.h"
+#include "cpu/steps.h"
+#include "cpu/team.h"
+
+namespace acfast {
+
+using namespace cpu;
+
+namespace {
+
+// Calls `visit(offset in the member, star, lanes)` for all of `box`. Some points may come twice.
+template <int D, class T, class Visit>
+ACFAST_INLINE void for_each_offset(const Grid& grid, const T* field, const Box& box, Visit visit) {
+  const View<const T> points = view(grid, field);
+  for_each_star<D>(grid, field, box, [=](Point p, const auto& star, auto lanes) ACFAST_LAMBDA {
+    visit(points[p] - field, star, lanes);
+  });
+}
+
+// Brings packs of either width into one register of extremes.
+template <class T, int N>
+ACFAST_INLINE void include(Extremes<Pack<T>>& extremes, const Pack<T, N>& x, Lanes<T, N> lanes) {
+  ACFAST_UNROLL
+  for (int p = 0; p < x.parts; ++p) {
+    Pack<T> part;
+    part.part[0] = x.part[p];
+    extremes.include(lanes.count < width<T> ? select(part.first(lanes.count), part, T(NAN)) : part);
+  }
+}
+
+// The steps of one team's members.
+template <class T, int D, class Formula>
+class ChebyshevStepper {
+ public:
+  // The differences of all its members lie in those of the member `first`, which then stay in the cache.
+  ChebyshevStepper(const Grid& grid, const Formula& F, const GradientFlow& flow, Stack<T> vectors,
+                   ChebyshevVectors at, Team& team, Index first)
+      : grid_(grid),
+        linear_(grid.homogeneous()),
+        closed_(without_flux(grid)),
+        blocks_(grid),
+        F_(F),
+        flow_(flow),
+        vectors_(vectors),
+        at_(at),
+        team_(team),
+        first_(first),
+        shares_(blocks_.count()) {}
+
+  void step(Index member, const ChebyshevStep& step, Measures* measures) {
+    member_ = member;
+    const double mobility = flow_.mobility[member], kappa = flow_.kappa[member];
+    if (!std::is_same_v<Formula, DoubleWell<T>>)
+      for_each_block([&](const Box& box) { find_derivative(box); });
+    for (int j = 2; j <= step.stages; ++j) {
+      const ChebyshevStage stage = step.stage(j, at_);
+      const StageAtPoint<T, D> formula(linear_, stage, mobility, kappa);
+      if (flow_.conserved) {
+        for_each_block([&](const Box& box) { find_potential_change(box, stage, formula); });
+        for_each_block([&](const Box& box) { conserved_stage(box, stage, formula); });
+      } else {
+        for_each_block([&](const Box& box) { local_stage(box, stage, formula); });
+      }
+    }
+    if (flow_.conserved) {
+      correct_mass();
+      for_each_block([&](const Box& box) { find_potential(box, 1, kappa, at_.new_potential()); });
+      for_each_block([&](const Box& box) { find_conserved_rate(box, mobility); });
+    } else {
+      for_each_block([&](const Box& box) { find_potential(box, -mobility, kappa, at_.new_rate()); });
+    }
+    if (!measures) return;
+    const PointTotals totals =
+        add_up([&](Index begin, Index size) { return measure(begin, size, T(step.h)); });
+    measures[member] = totals.measures(grid_.points(), *vector(at_.new_state()));
+  }
+
+ private:
+  T* vector(int number) const { return vectors_(number, number < at_.difference(0) ? member_ : first_); }
+
+  template <class Visit>
+  void for_each_block(Visit visit) {
+    team_.split(blocks_.count(), [&](int, Index begin, Index end) {
+      for (Index b = begin; b < end; ++b) visit(blocks_[b]);
+    });
+    team_.progress(grid_.points());
+  }
+
+  // Sums `share(first point, count)` over parts of the member, which its size alone decides.
+  template <class Share>
+  PointTotals add_up(Share share) {
+    const Index parts = Index(shares_.size()), points = grid_.points(), size = divide_up(points, parts);
+    team_.split(parts, [&](int, Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const Index first = std::min(i * size, points);
+        shares_[i] = share(first, std::min(size, points - first));
+      }
+    });
+    PointTotals totals;
+    for (const PointTotals& part : shares_) totals.include(part);
+    return totals;
+  }
+
+  ACFAST_NOINLINE void find_derivative(const Box& box) const {
+    const View<T> u = view(grid_, vector(at_.state)), out = view(grid_, vector(at_.derivative()));
+    for_each_point<T>(box, [=, F = F_](Point p, auto lanes) ACFAST_LAMBDA {
+      lanes.store(out[p], F.plus_slope(typename decltype(lanes)::V(0), lanes.load(u[p])));
+    });
+  }
+
+  // A function of (offset, star of the newer difference, lanes).
+  ACFAST_INLINE auto potential_change(const StageAtPoint<T, D>& formula) const {
+    return [formula, F = F_, u = vector(at_.state), derivative = vector(at_.derivative())](
+               Index i, const auto& newer, auto lanes) ACFAST_LAMBDA {
+      return formula.potential_change(F, newer, lanes.load(u + i),
+                                      [=]() ACFAST_LAMBDA { return lanes.load(derivative + i); });
+    };
+  }
+
+  // A function of (offset, change of p, newer difference, lanes).
+  ACFAST_INLINE auto put_result(const ChebyshevStage& stage, const StageAtPoint<T, D>& formula) const {
+    return [formula, older = vector(stage.older), u = vector(at_.state), rate = vector(at_.rate()),
+            out = vector(stage.out)](Index i, const auto& change, auto newer, auto lanes) ACFAST_LAMBDA {
+      lanes.store_new(out + i, formula.result(formula.rate_change(change), newer, lanes.load(older + i),
+                                              lanes.load(rate + i), lanes.load(u + i)));
+    };
+  }
+
+  ACFAST_NOINLINE void local_stage(const Box& box, const ChebyshevStage& stage,
+                                   const StageAtPoint<T, D>& formula) const {
+    for_each_offset<D>(linear_, vector(stage.newer), box,
+                       [change = potential_change(formula), put = put_result(stage, formula)](
+                           Index i, const auto& newer, auto lanes)
+                           ACFAST_LAMBDA { put(i, change(i, newer, lanes), newer.centre, lanes); });
+  }
+
+  ACFAST_NOINLINE void find_potential_change(const Box& box, const ChebyshevStage& stage,
+                                             const StageAtPoint<T, D>& formula) const {
+    for_each_offset<D>(linear_, vector(stage.newer), box,
+                       [change = potential_change(formula), out = vector(at_.potential_change())](
+                           Index i, const auto& newer, auto lanes)
+                           ACFAST_LAMBDA { lanes.store(out + i, change(i, newer, lanes)); });
+  }
+
+  ACFAST_NOINLINE void conserved_stage(const Box& box, const ChebyshevStage& stage,
+                                       const StageAtPoint<T, D>& formula) const {
+    for_each_offset<D>(closed_, vector(at_.potential_change()), box,
+                       [put = put_result(stage, formula), newer = vector(stage.newer)](
+                           Index i, const auto& change, auto lanes)
+                           ACFAST_LAMBDA { put(i, change, lanes.load(newer + i), lanes); });
+  }
+
+  // Writes `factor` times p of the new state.
+  ACFAST_NOINLINE void find_potential(const Box& box, double factor, double kappa, int out) const {
+    for_each_offset<D>(grid_, vector(at_.new_state()), box,
+                       [F = F_.times(T(factor)), diffusion = Diffusion<T, D>(grid_, -factor * kappa),
+                        out = vector(out)](Index i, const auto& u, auto lanes) ACFAST_LAMBDA {
+                         lanes.store(out + i, F.plus_slope(diffusion.laplacian(u), u.centre));
+                       });
+  }
+
+  ACFAST_NOINLINE void find_conserved_rate(const Box& box, double mobility) const {
+    for_each_offset<D>(closed_, vector(at_.new_potential()), box,
+                       [flux = Diffusion<T, D>(closed_, mobility), out = vector(at_.new_rate())](
+                           Index i, const auto& potential, auto lanes)
+                           ACFAST_LAMBDA { lanes.store(out + i, flux.laplacian(potential)); });
+  }
+
+  void correct_mass() {
+    const T* const u = vector(at_.state);
+    T* const new_u = vector(at_.new_state());
+    const PointTotals totals = add_up([=](Index first, Index count) ACFAST_NOINLINE {
+      Register<double> changes{}, squares{};
+      Extremes<Pack<T>> state;
+      for_each_pack<T>(count, [&](Index i, auto lanes) ACFAST_LAMBDA {
+        const auto x = lanes.load(new_u + first + i), change = x - lanes.load(u + first + i);
+        add_lanes(changes, change), add_squares(squares, change), include(state, x, lanes);
+      });
+      return PointTotals{0, total(changes), 0, total(squares), over_lanes(state), {}};
+    });
+    const MassCorrection<T> correction(totals.changes, totals.state.magnitude(), totals.value_squares,
+                                       grid_.points());
+    for (Index i = 0; i < correction.count; ++i) new_u[correction.point(i)] += correction.amount;
+  }
+
+  ACFAST_NOINLINE PointTotals measure(Index first, Index count, T h) const {
+    const T *const u = vector(at_.state) + first, *const rate = vector(at_.rate()) + first,
+                   *const new_u = vector(at_.new_state()) + first,
+                   *const new_rate = vector(at_.new_rate()) + first, origin = *vector(at_.new_state());
+    Register<double> error_squares{}, changes{}, values{}, value_squares{};
+    Extremes<Pack<T>> states, errors;
+    for_each_pack<T>(count, [&](Index i, auto lanes) ACFAST_LAMBDA {
+      const auto x = lanes.load(new_u + i), change = x - lanes.load(u + i),
+                 value = lanes.only_new(x - origin);
+      const auto error = chebyshev_error(h, change, lanes.load(rate + i), lanes.load(new_rate + i));
+      add_squares(error_squares, error), add_lanes(changes, change);
+      add_lanes(values, value), add_squares(value_squares, value);
+      include(states, x, lanes), include(errors, error, lanes);
+    });
+    return {total(error_squares), total(changes),     total(values),
+            total(value_squares), over_lanes(states), over_lanes(errors)};
+  }
+
+  const Grid grid_, linear_, closed_;  // with the walls' values, with zero on them, and with no flux
+  const Blocks blocks_;
+  const Formula F_;
+  const GradientFlow& flow_;
+  const Stack<T> vectors_;
+  const ChebyshevVectors at_;
+  Team& team_;
+  const Index first_;
+  Index member_ = 0;
+  std::vector<PointTotals> shares_;
+};
+
+}  // namespace
+
+template <class T>
+void StepKernels<T>::chebyshev_step(const Launch& launch, std::span<const ChebyshevStep> steps,
+                                    Stack<T> vector, ChebyshevVectors at, const GradientFlow& flow,
+                                    Measures* measures) {
+  const Grid grid = launch.grid.squeezed();
+  prefer_huge_pages(vector.data, vector.items * vector.item_stride);
+  std::vector<Index> moving;
+  double stages = 0;
+  for (Index m = 0; m < launch.members; ++m) {
+    stages += steps[m].stages;
+    steps[m].stages ? moving.push_back(m) : rest(vector, at.state, m, grid.points(), measures);
+  }
+  if (moving.empty()) return;
+  const double work = 2 * double(grid.points());
+  Watch watch(launch);
+  Team everyone(watch, launch.threads, work * stages * (1 + flow.conserved));
+  with_formulas<T>(grid, flow.potential, [&]<class Formula>(auto D, const Formula F) {
+    everyone.share(Index(moving.size()), work, [&](Team& team, Index begin, Index end) {
+      if (begin == end) return;
+      ChebyshevStepper<T, D, Formula> stepper(grid, F, flow, vector, at, team, moving[begin]);
+      for (Index i = begin; i < end; ++i) stepper.step(moving[i], steps[moving[i]], measures);
+    });
+  });
+}
+
+template struct StepKernels<float>;
+template struct StepKernels<double>;
+
+}  // namespace acfast
