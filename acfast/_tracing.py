@@ -1,6 +1,7 @@
 """Whether torch is watching. This and `ops/_operator.py` hold all use of torch's internals."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -62,3 +63,12 @@ def is_tracked(*values: Any) -> bool:
 def is_readable(tensor: Tensor) -> bool:
     """Whether `tensor` is ordinary CPU memory, whose values can be looked at now."""
     return not is_intercepted() and _keys(tensor) in _ORDINARY
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def constant_when_compiled(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without the second that it takes to import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function

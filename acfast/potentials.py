@@ -3,32 +3,34 @@
 import abc
 import copy
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import _checks
-from acfast._tracing import is_intercepted
+from acfast import _checks, _polynomials
+from acfast._landscape import Crossing, Interval, Landscape, Tangent
+from acfast._pointwise import require_differentiable
+from acfast._polynomials import Expansion
+from acfast._tracing import constant_when_compiled, is_intercepted
 from acfast.grid import Code
 
 MAX_DEGREE = 16
-_DOUBLE_WELL, _POLYNOMIAL, _FLORY_HUGGINS = 1.0, 2.0, 3.0  # as in `decode_potential` of csrc/arguments.h
+# As in `decode_potential` of csrc/potential_code.h.
+_DOUBLE_WELL, _POLYNOMIAL, _FLORY_HUGGINS, _SHIFTED_POLYNOMIAL = 1.0, 2.0, 3.0, 4.0
 
 
 class BulkEnergy(abc.ABC):
-    """What all potentials offer. A new one needs only `derivative`."""
-
-    limit: ClassVar[float] = math.inf
-    """F is defined for `|u|` up to this."""
+    """What all potentials offer. A new one needs only `derivative`, whose values are searched for the rest."""
 
     code: Code = ()
     """Empty unless the kernels know this potential."""
+
+    _kept: "_Findings | None" = None
 
     def __call__(self, u: Any) -> Any:
         """`F(u)`, for a number, array or tensor."""
@@ -38,64 +40,115 @@ class BulkEnergy(abc.ABC):
     def derivative(self, u: Any, order: int = 1) -> Any:
         """`F'(u)`, or the derivative of another order."""
 
+    def suited_to(self, field: Tensor) -> Self:
+        """The same potential for one run from `field`. It searches about the field's values, and only once.
+
+        Training may change F between two runs, but not within one.
+        """
+        suited = copy.copy(self)
+        vars(suited)["_kept"] = _Findings(Landscape(suited._sample, _span(field)), {})
+        return suited
+
+    @property
+    def domain(self) -> Interval:
+        """The open interval on which F is defined. An end that it lacks is infinite."""
+        return self._landscape().domain
+
+    @property
+    def limit(self) -> float:
+        return max(map(abs, self.domain))
+
+    def inside(self, u: Tensor) -> Tensor:
+        """`u`, with values at the ends of the domain or beyond moved to just within, where F' and F'' are finite."""
+        if (domain := self.domain) == (-math.inf, math.inf):
+            return u
+        edges = self._kept.edges if self._kept else {}
+        if u.dtype not in edges:
+            edges[u.dtype] = self._edge(*domain, u), self._edge(*domain[::-1], u)
+        return u.clamp(*edges[u.dtype])
+
     def crossings(self, order: int, level: float = 0.0) -> list[float]:
-        """Where a derivative equals `level`, or stops being defined. The search covers `|u|` up to 1e4."""
-
-        def side(u: Tensor) -> Tensor:
-            values = self.derivative(u, order).detach()
-            return (values > level).int() + 2 * values.isnan()
-
-        reach = math.asinh(min(self.limit, 1e4))
-        u = torch.linspace(-reach, reach, 4097, dtype=torch.float64, device="cpu").sinh()
-        for _ in range(6):
-            sides = side(u)
-            changes = sides[..., 1:] != sides[..., :-1]
-            low, high = (ends[changes][:64, None] for ends in (u[..., :-1], u[..., 1:]))
-            u = low.lerp(high, torch.linspace(0, 1, 64, dtype=u.dtype, device="cpu"))
-        return torch.where(side(low) < 2, low, high).flatten().tolist()
+        """Where a derivative passes through `level`, in rising order. A pole is no crossing."""
+        return [u for u, _ in self._crossings(order, level)]
 
     def minima(self) -> list[float]:
-        """The wells, in rising order."""
-        return [u for u, before, after in self._turns() if before < 0 and not after <= 0]
+        """The wells, in rising order. Of a periodic potential, they are the nearest few."""
+        return [u for u, rising in self._crossings(1, 0.0) if rising]
 
     def maxima(self) -> list[float]:
         """The barriers, in rising order."""
-        return [u for u, before, after in self._turns() if before > 0 > after]
-
-    def _turns(self) -> list[tuple[float, float, float]]:
-        """Each point where F is flat, with its slopes on either side."""
-        if not (flat := sorted(self.crossings(1))):
-            return []
-        reach = flat[-1] - flat[0] if flat[-1] - flat[0] > 1e-8 else 1.0
-        flat = [
-            u for last, u in itertools.pairwise([-math.inf, *flat]) if u - last > 1e-3 * reach
-        ]  # repeated
-        beside = [flat[0] - 1e-3 * reach, *flat, flat[-1] + 1e-3 * reach]
-        between = np.clip([(a + b) / 2 for a, b in itertools.pairwise(beside)], -self.limit, self.limit)
-        slopes = self.derivative(between).tolist()
-        return list(zip(flat, slopes, slopes[1:], strict=False))
+        return [u for u, rising in self._crossings(1, 0.0) if not rising]
 
     def concavity(self) -> float:
-        """`-F''` where that peaks, or 0. An interface is about `ε / √concavity` wide."""
-        return max([0.0, *(-float(self.derivative(u, 2)) for u in self.crossings(3))])
+        """`-F''` where that peaks, or 0."""
+        return self._landscape().concavity
 
-    def suited_to(self, field: Tensor) -> "BulkEnergy":
-        """The same potential, for a solver that works on `field` but also probes it with other tensors."""
-        return self
+    def phases(self, conserved: bool) -> Interval | None:
+        """The outermost points of common tangents if the mean is `conserved`, or else the outermost wells."""
+        values = (
+            sorted({u for t in self._tangents() for u in (t.low, t.high)}) if conserved else self.minima()
+        )
+        if len(values) > 2 and (landscape := self._landscape()).repeats:
+            slope = self.derivative(values[0]) if conserved else 0.0
+            wells = [u for u, rising in landscape.crossings(1, float(slope)) if rising]
+            values = sorted(sorted(wells, key=lambda u: abs(u - sum(landscape.span) / 2))[:2])
+        return (values[0], values[-1]) if len(values) > 1 else None
 
-    def inside(self, u: Tensor) -> Tensor:
-        """`u`, with values at the `limit` or beyond moved to the nearest within it."""
-        edge = self.limit * (1 - torch.finfo(u.dtype).eps / 2)
-        return u.clamp(-edge, edge) if edge < math.inf else u
+    def width(self) -> float:
+        """The width of the thinnest interface at `ε = 1`, as `acfast.phases.interface_width` defines it."""
+        if tangents := self._tangents():
+            return min((t.high - t.low) / (4 * t.humps * math.sqrt(t.barrier)) for t in tangents)
+        return 1 / math.sqrt(concavity) if (concavity := self.concavity()) else math.inf
+
+    def _landscape(self) -> Landscape:
+        return self._kept.landscape if self._kept else Landscape(self._sample)
+
+    def _crossings(self, order: int, level: float) -> list[Crossing]:
+        return self._landscape().crossings(order, level)
+
+    def _tangents(self) -> list[Tangent]:
+        return self._landscape().tangents
+
+    def _sample(self, u: np.ndarray, order: int) -> np.ndarray:
+        with torch.no_grad():
+            values = self.derivative(torch.from_numpy(u), order).detach().double()
+        return np.array(values.tolist()) if is_intercepted() else np.asarray(values.numpy(force=True))
+
+    def _edge(self, end: float, other: float, like: Tensor) -> float:
+        """The value nearest to one `end` of the domain at which F' and F'' are finite in the dtype of `like`."""
+        if math.isinf(end):
+            return end
+        eps = torch.finfo(like.dtype).eps
+        extent = abs(other - end) if math.isfinite(other) else max(map(abs, self._landscape().span)) or 1.0
+        gap = max(abs(end) * eps / 2, extent * eps**2, torch.finfo(like.dtype).tiny)
+        gaps = [math.copysign(gap * 2.0**k, other - end) for k in range(64)]
+        trials = torch.tensor([end + gap for gap in gaps], dtype=like.dtype, device=like.device)
+        with torch.no_grad():
+            finite = (self.derivative(trials) + self.derivative(trials, 2)).isfinite()
+        low, high = sorted((end, other))
+        return next((u for u in trials[finite].tolist() if low < u < high), end + gaps[0])
 
     def onto_graph(
         self, u: Tensor, slope: Callable[[], Tensor], stiffness: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A point `(u, F'(u), F''(u))` near a guess of its first two entries.
 
-        `stiffness` is the change of the slope that counts as much as a unit change of `u`.
+        `stiffness` is the change of F' that counts as much as a unit change of `u`.
         """
         return u, self.derivative(u), self.derivative(u, 2)
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """What is known of a potential that cannot change."""
+
+    landscape: Landscape
+    edges: dict[torch.dtype, Interval]
+
+
+def _span(field: Tensor) -> Interval:
+    low, high = (float(x) for x in field.detach().aminmax()) if field.numel() else (0.0, 0.0)
+    return (low, high) if math.isfinite(high - low) else (0.0, 0.0)
 
 
 @dataclass(frozen=True, init=False)
@@ -104,6 +157,7 @@ class Polynomial(BulkEnergy):
 
     coefficients: tuple[float, ...]
     code: tuple[float, ...] = field(repr=False)
+    domain = (-math.inf, math.inf)
 
     def __init__(self, coefficients: Sequence[float]) -> None:
         if not _checks.is_sequence(coefficients):
@@ -112,23 +166,53 @@ class Polynomial(BulkEnergy):
         if not 1 <= len(values) <= MAX_DEGREE + 1:
             raise ValueError(f"coefficients must have 1 to {MAX_DEGREE + 1} entries, not {len(values)}")
         object.__setattr__(self, "coefficients", values)
-        object.__setattr__(self, "code", (_POLYNOMIAL, *values))
+        object.__setattr__(self, "code", _polynomial_code(values))
 
     def derivative(self, u: Any, order: int = 1) -> Any:
-        result = 0.0 * u
-        for power in range(len(self.coefficients) - 1, order - 1, -1):
-            result = result * u + self.coefficients[power] * math.perm(power, order)
-        return result
+        return self._expansion().derivative(u, order)
 
-    def crossings(self, order: int, level: float = 0.0) -> list[float]:
-        return _roots(self.coefficients, order, level)
+    def suited_to(self, field: Tensor) -> Self:
+        return self
+
+    def concavity(self) -> float:
+        peaks = [u for u, rising in self._crossings(3, 0.0) if rising]
+        return max([0.0, *(-self.derivative(u, 2) for u in peaks)])
+
+    def _expansion(self) -> Expansion:
+        return _expansion(self.code)
+
+    def _crossings(self, order: int, level: float) -> list[Crossing]:
+        return _polynomials.crossings(self._expansion(), order, level)
+
+    def _landscape(self) -> Landscape:
+        return _polynomial_landscape(self._expansion())
 
 
-@functools.lru_cache(maxsize=64)
-def _roots(coefficients: tuple[float, ...], order: int, level: float) -> list[float]:
-    """Round-off moves a repeated root off the real axis a little."""
-    roots = (np.polynomial.Polynomial(coefficients).deriv(order) - level).trim().roots()
-    return [z.real for z in map(complex, roots) if abs(z.imag) <= 1e-3 * max(1, abs(z))]
+@constant_when_compiled
+def _polynomial_code(coefficients: tuple[float, ...]) -> Code:
+    terms, centre, unit = _polynomials.expand(coefficients)
+    return (_POLYNOMIAL, *terms) if (centre, unit) == (0, 1) else (_SHIFTED_POLYNOMIAL, centre, unit, *terms)
+
+
+def _expansion(code: Code) -> Expansion:
+    return (
+        Expansion(tuple(code[1:])) if code[0] == _POLYNOMIAL else Expansion(tuple(code[3:]), code[1], code[2])
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _polynomial_landscape(polynomial: Expansion) -> Landscape:
+    return Landscape(polynomial.derivative, (polynomial.centre, polynomial.centre))
+
+
+@dataclass(frozen=True)
+class _Decoded(BulkEnergy):
+    """A polynomial as the kernels have it."""
+
+    code: Code
+
+    def derivative(self, u: Any, order: int = 1) -> Any:
+        return _expansion(self.code).derivative(u, order)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -144,45 +228,59 @@ class DoubleWell(Polynomial):
     def __init__(self, wells: Sequence[float] = (-1.0, 1.0), height: float = 0.25) -> None:
         low, high = _checks.interval("wells", wells)
         height = _checks.positive("height", height)
-        if not 1e-8 <= high - low <= 1e8:  # their distance to the fourth must fit in a float32
-            raise ValueError(f"wells must lie from 1e-8 to 1e8 apart, not {(low, high)}")
+        if not 1e-30 <= high - low <= 1e30:
+            raise ValueError(f"wells must lie from 1e-30 to 1e30 apart, not {(low, high)}")
         total, product, scale = low + high, low * high, height * (2 / (high - low)) ** 4
         expansion = (product**2, -2 * total * product, total**2 + 2 * product, -2 * total, 1.0)
-        super().__init__([scale * c for c in expansion])
+        coefficients = tuple(_checks.real("each of the coefficients", scale * c) for c in expansion)
+        object.__setattr__(self, "coefficients", coefficients)
         object.__setattr__(self, "wells", (low, high))
         object.__setattr__(self, "height", height)
         object.__setattr__(self, "code", (_DOUBLE_WELL, low, high, height))
-
-    def concavity(self) -> float:
-        return 16 * self.height / (self.wells[1] - self.wells[0]) ** 2
 
     def __repr__(self) -> str:
         return f"DoubleWell(wells={self.wells}, height={self.height})"
 
     def derivative(self, u: Any, order: int = 1) -> Any:
         """`F'(u)`, or the derivative of another order, in a form that does not cancel near the wells."""
+        if order > 2:
+            return self._expansion().derivative(u, order)
+        centre, unit, w, k = self._scales()
+        v = u - centre if unit == 1 else (u - centre) / unit
+        k /= unit**order
+        if order == 2:
+            return 3 * k * v * v - k * w**2
+        return k * v * (v * v - w**2) if order == 1 else k / 4 * (v * v - w**2) ** 2
+
+    def concavity(self) -> float:
+        return 16 * self.height / (self.wells[1] - self.wells[0]) ** 2
+
+    def width(self) -> float:
+        return (self.wells[1] - self.wells[0]) / (4 * math.sqrt(self.height))
+
+    def _scales(self) -> tuple[float, float, float, float]:
+        """The constants of `F = k/4 (v² - w²)²` with `v = (u - centre) / unit`. The unit is a power of two."""
         low, high = self.wells
         half = (high - low) / 2
-        v, k = u - (low + half), 4 * self.height / half**4
-        if order == 2:
-            return 3 * k * v * v - k * half**2
-        if order > 2:
-            return Polynomial([0, 0, -k * half**2 / 2, 0, k / 4]).derivative(v, order)
-        return k * v * (v * v - half**2) if order == 1 else k / 4 * (v * v - half**2) ** 2
+        unit = 1.0 if 1e-3 < half < 1e3 else 2.0 ** round(math.log2(half))
+        return low + half, unit, half / unit, 4 * self.height / (half / unit) ** 4
+
+    def _expansion(self) -> Expansion:
+        centre, unit, w, k = self._scales()
+        return Expansion((self.height, 0.0, -k * w**2 / 2, 0.0, k / 4), centre, unit)
+
+    def _crossings(self, order: int, level: float) -> list[Crossing]:
+        if (order, level) != (1, 0):
+            return super()._crossings(order, level)
+        low, high = self.wells
+        return [Crossing(low, True), Crossing((low + high) / 2, False), Crossing(high, True)]
+
+    def _tangents(self) -> list[Tangent]:
+        return [Tangent(*self.wells, self.height)]
 
 
 class _InTorch(BulkEnergy):
     """A potential that is written for tensors."""
-
-    _zeros: dict[int, list[float]] | None = None
-    """Those of each derivative so far, if the potential cannot change."""
-
-    def crossings(self, order: int, level: float = 0.0) -> list[float]:
-        if level or self._zeros is None:
-            return super().crossings(order, level)
-        if order not in self._zeros:
-            self._zeros[order] = super().crossings(order)
-        return list(self._zeros[order])
 
     def derivative(self, u: Any, order: int = 1) -> Any:
         if isinstance(u, Tensor):
@@ -202,13 +300,12 @@ class FloryHuggins(_InTorch):
 
     theta: float
     theta_c: float
-    limit: ClassVar[float] = 1.0
+    domain = (-1.0, 1.0)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "theta", _checks.positive("theta", self.theta))
         object.__setattr__(self, "theta_c", _checks.real("theta_c", self.theta_c))
         object.__setattr__(self, "code", (_FLORY_HUGGINS, self.theta, self.theta_c))
-        object.__setattr__(self, "_zeros", {})
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if order == 0:
@@ -219,13 +316,33 @@ class FloryHuggins(_InTorch):
         poles = (1 - u) ** (1 - order) - (-1 - u) ** (1 - order)
         return self.theta / 2 * math.factorial(order - 2) * poles - self.theta_c * (order == 2)
 
+    def suited_to(self, field: Tensor) -> Self:
+        return self
+
+    def inside(self, u: Tensor) -> Tensor:
+        edge = 1 - torch.finfo(u.dtype).eps / 2
+        return u.clamp(-edge, edge)
+
     def concavity(self) -> float:
         return max(0.0, self.theta_c - self.theta)
+
+    def _crossings(self, order: int, level: float) -> list[Crossing]:
+        if order == 2:
+            u = math.sqrt(1 - self.theta / (level + self.theta_c)) if level + self.theta_c > self.theta else 0
+            return [Crossing(-u, False), Crossing(u, True)] if u else []
+        if level or order not in (1, 3):
+            return super()._crossings(order, level)
+        if order == 3 or not (tangents := self._tangents()):
+            return [Crossing(0.0, True)]
+        return [Crossing(tangents[0].low, True), Crossing(0.0, False), Crossing(tangents[0].high, True)]
+
+    def _tangents(self) -> list[Tangent]:
+        return _flory_huggins_tangents(self.theta, self.theta_c)
 
     def onto_graph(
         self, u: Tensor, slope: Callable[[], Tensor], stiffness: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Near ±1 only the slope tells points apart. So this solves for `w = atanh u`, and keeps a sum of both."""
+        """Near ±1 only F' tells points apart. So this solves for `w = atanh u`, and keeps a sum of both."""
         stiffness = stiffness.clamp(max(self.theta, abs(self.theta_c)), 1e12 * self.theta)
         ratio, total = self.theta / stiffness, u + (slope() + self.theta_c * u) / stiffness
         size = total.abs()
@@ -240,39 +357,68 @@ class FloryHuggins(_InTorch):
         return u, self.theta * w - self.theta_c * u, self.theta * w.clamp(-20, 20).cosh() ** 2 - self.theta_c
 
 
+@functools.lru_cache(maxsize=64)
+def _flory_huggins_tangents(theta: float, theta_c: float) -> list[Tangent]:
+    """The wells are `±tanh w` with `θ w = θc tanh w`. From above, Newton's method for that only falls."""
+    if theta_c <= theta:
+        return []
+    w, last = theta_c / theta, math.inf
+    while 0 < w < last and (rate := theta - theta_c * (1 - math.tanh(w) ** 2)) > 0:
+        w, last = w - (theta * w - theta_c * math.tanh(w)) / rate, w
+    u = min(math.tanh(w), math.nextafter(1, 0))
+    barrier = theta_c / 2 * u * u - theta / 2 * ((1 + u) * math.log1p(u) + (1 - u) * math.log1p(-u))
+    return [Tangent(-u, u, barrier)] if barrier > 0 else []
+
+
 @dataclass(frozen=True)
 class Potential(_InTorch):
-    """Any `F`, as a torch function that acts on each value alone. Autograd supplies its derivatives."""
+    """Any `F`, as a torch function that acts on each value alone. Autograd supplies its derivatives.
+
+    An F that autograd cannot follow, as through NumPy, is refused when its derivative is first needed.
+    """
 
     F: Callable[[Tensor], Tensor]
+    _is_checked = False
 
     def __post_init__(self) -> None:
         if not callable(self.F):
             raise TypeError(f"F must be a function of a tensor, not {self.F!r}")
 
-    def suited_to(self, field: Tensor) -> "Potential":
+    def suited_to(self, field: Tensor) -> Self:
         """F may hold tensors, such as a network's weights, that take only the device and the dtype of `field`."""
-        device, dtype = field.device, None
+        device, dtype, span = field.device, None, _span(field)
         try:
             self.F(field.new_zeros(1, dtype=torch.float64))
         except (RuntimeError, TypeError):
             dtype = field.dtype
         F = self.F if field.is_cpu and dtype is None else lambda u: self.F(u.to(device, dtype))
         suited = copy.copy(self)
-        vars(suited).update(F=F, _zeros={})  # training may change F between two runs, but not within one
+        landscape = Landscape(suited._sample, span, np.float32 if dtype is torch.float32 else np.float64)
+        vars(suited).update(F=F, _kept=_Findings(landscape, {}), _is_checked=True)
+        like = torch.empty(0, dtype=torch.float64, device="cpu")
+        require_differentiable(suited._autograd, span, like, torch.finfo(dtype or like.dtype).eps)
         return suited
 
+    def _landscape(self) -> Landscape:
+        return super()._landscape() if self._kept else self.suited_to(torch.empty(0))._landscape()
+
     def _derivative(self, u: Tensor, order: int) -> Tensor:
+        if not (self._is_checked or is_intercepted() or u.is_meta) and (order or u.requires_grad):
+            eps = torch.finfo(u.dtype).eps
+            vars(self)["_is_checked"] = require_differentiable(self._autograd, _span(u), u, eps)
+        return self._autograd(u, order)
+
+    def _autograd(self, u: Tensor, order: int) -> Tensor:
         if order == 0:
             if not isinstance(values := self.F(u), Tensor) or values.shape != u.shape:
                 raise TypeError(
                     "F must be made of torch functions, and return a tensor of its argument's shape"
                 )
             return values.to(u)
-        if is_intercepted() or (torch.is_grad_enabled() and self(u.flatten()[:1]).requires_grad):
-            return torch.func.grad(lambda v: self._derivative(v, order - 1).sum())(u)
+        if is_intercepted() or (torch.is_grad_enabled() and self._autograd(u.flatten()[:1], 0).requires_grad):
+            return torch.func.grad(lambda v: self._autograd(v, order - 1).sum())(u)
         with torch.inference_mode(False), torch.enable_grad():  # several times quicker
-            values = self(u := u.detach().clone().requires_grad_())
+            values = self._autograd(u := u.detach().clone().requires_grad_(), 0)
             for left in range(order, 0, -1):
                 if not values.requires_grad:
                     return torch.zeros_like(u)
@@ -289,8 +435,8 @@ FLAT = Polynomial([0.0])
 def decode(code: Code) -> BulkEnergy:
     if len(code) == 4 and code[0] == _DOUBLE_WELL:
         return DoubleWell(code[1:3], code[3])
-    if len(code) > 1 and code[0] == _POLYNOMIAL:
-        return Polynomial(code[1:])
+    if (len(code) > 1 and code[0] == _POLYNOMIAL) or (len(code) > 3 and code[0] == _SHIFTED_POLYNOMIAL):
+        return _Decoded(code)
     if len(code) == 3 and code[0] == _FLORY_HUGGINS:
         return FloryHuggins(*code[1:])
     raise ValueError(f"potential must be the code of a DoubleWell, Polynomial or FloryHuggins, not {code}")

@@ -1,24 +1,34 @@
 // From the code of a built-in potential to what the kernels take.
 #pragma once
 
+#include <cmath>
+
 #include "arguments.h"
 
 namespace acfast {
 
 // From `BulkEnergy.code`: the form and its terms. An empty code is the flat potential.
 inline Potential decode_potential(py::handle sequence) {
-  constexpr double flory_huggins = 3;  // followed by θ and θc
+  constexpr double flory_huggins = 3;       // followed by θ and θc
+  constexpr double shifted_polynomial = 4;  // followed by the centre, the unit and the coefficients
   const Numbers code(sequence);
   if (code.size() == 0) return {};
-  const int terms = code.size() - 1;
-  if (code[0] == flory_huggins && terms == 2)
+  const double form = code[0];
+  if (form == flory_huggins && code.size() == 3)
     return {Potential::Form::polynomial, 3, {0, 0, -code[2] / 2}, code[1]};
-  require(code[0] == double(Potential::Form::double_well)
-              ? terms == 3
-              : code[0] == double(Potential::Form::polynomial) && 1 <= terms && terms <= Potential::max_terms,
+
+  const bool is_well = form == double(Potential::Form::double_well), is_shifted = form == shifted_polynomial;
+  const int first = is_shifted ? 3 : 1, terms = code.size() - first;
+  const bool is_polynomial = is_shifted || form == double(Potential::Form::polynomial);
+  require(is_well ? terms == 3 : is_polynomial && 1 <= terms && terms <= Potential::max_terms,
           "potential must be the code of a DoubleWell, Polynomial or FloryHuggins");
-  Potential potential{Potential::Form(int(code[0])), terms};
-  for (int i = 0; i < terms; ++i) potential.term[i] = code[i + 1];
+  Potential potential{is_well ? Potential::Form::double_well : Potential::Form::polynomial, terms};
+  for (int i = 0; i < terms; ++i) potential.term[i] = code[first + i];
+  if (is_shifted) potential.centre = code[1], potential.unit = code[2];
+  if (is_well) {
+    const double half = (potential.term[1] - potential.term[0]) / 2;
+    potential.centre = potential.term[0] + half, potential.unit = std::exp2(std::logb(half));
+  }
   return potential;
 }
 

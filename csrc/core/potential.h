@@ -12,8 +12,12 @@ struct Potential {
 
   Form form = Form::flat;
   int terms = 0;
-  double term[max_terms] = {};  // a double well's two minima and its barrier, or coefficients from u⁰ up
+  double term[max_terms] = {};  // a double well's two minima and its barrier, or coefficients from x⁰ up
   double temperature = 0;       // the weight of `mixing` in a polynomial
+
+  // The formulas work in x = (u - centre) / unit, so that terms neither cancel nor overflow a float.
+  // The unit is a power of two, and so adds no round-off.
+  double centre = 0, unit = 1;
 };
 
 // In each formula, constants have the type T. The factor has the type K: that too, or one T for each lane.
@@ -38,34 +42,34 @@ struct Flat {
   }
 };
 
-// F = k/4 (v² - w²)² with v = u - centre. Unlike its expansion, this does not cancel near the wells.
+// F = k/4 (x² - w²)² unit. Unlike its expansion, this does not cancel near the wells.
 template <class T, class K = T>
 struct DoubleWell {
-  T centre, w2;
+  T scale, shift, w2;  // x = scale u - shift
   K k;
 
   ACFAST_INLINE static DoubleWell from(const Potential& p) {
-    const double w = (p.term[1] - p.term[0]) / 2;
-    return {T(p.term[0] + w), T(w * w), T(4 * p.term[2] / (w * w * w * w))};
+    const double scale = 1 / p.unit, w = (p.term[1] - p.term[0]) / 2 * scale;
+    return {T(scale), T(p.centre * scale), T(w * w), T(4 * p.term[2] * scale / (w * w * w * w))};
   }
   template <class Factor>
   ACFAST_INLINE DoubleWell<T, Factor> times(Factor factor) const {
-    return {centre, w2, factor * k};
+    return {scale, shift, w2, factor * k};
   }
   template <class V>
   ACFAST_INLINE V value(V u) const {
-    const V v = u - centre, q = v * v - w2;
-    return k * T(0.25) * q * q;
+    const V x = u * scale - shift, q = x * x - w2;
+    return k * (T(0.25) / scale) * q * q;
   }
   template <class V>
   ACFAST_INLINE V plus_slope(V sum, V u) const {
-    const V v = u - centre;
-    return sum + (k * v) * (v * v - w2);
+    const V x = u * scale - shift;
+    return sum + (k * x) * (x * x - w2);
   }
   template <class V>
   ACFAST_INLINE V curvature(V u) const {
-    const V v = u - centre;
-    return k * (T(3) * v * v - w2);
+    const V x = u * scale - shift;
+    return (k * scale) * (T(3) * x * x - w2);
   }
 };
 
@@ -79,16 +83,20 @@ ACFAST_INLINE V mixing(V u) {
 template <class T>
 struct Coefficients {
   int terms;
-  T temperature;
+  T temperature, scale, shift;    // x = scale u - shift
   T of[3][Potential::max_terms];  // F, F' and F''
 
-  ACFAST_INLINE explicit Coefficients(const Potential& p) : terms(p.terms), temperature(T(p.temperature)) {
-    for (int i = 0; i < terms; ++i)
-      of[0][i] = T(p.term[i]), of[1][i] = T(p.term[i] * i), of[2][i] = T(p.term[i] * i * (i - 1));
+  ACFAST_INLINE explicit Coefficients(const Potential& p)
+      : terms(p.terms), temperature(T(p.temperature)), scale(T(1 / p.unit)), shift(T(p.centre / p.unit)) {
+    const double per_unit = 1 / p.unit;
+    for (int i = 0; i < terms; ++i) {
+      const double first = p.term[i] * i * per_unit;
+      of[0][i] = T(p.term[i]), of[1][i] = T(first), of[2][i] = T(first * (i - 1) * per_unit);
+    }
   }
 };
 
-// F = k (Σ cᵢ uⁱ + θ mixing(u)). The second term is that of Flory and Huggins.
+// F = k (Σ cᵢ xⁱ + θ mixing(u)). The second term is that of Flory and Huggins.
 template <class T, class K = T>
 struct Polynomial {
   const Coefficients<T>& c;
@@ -116,8 +124,9 @@ struct Polynomial {
 
   template <class V>
   ACFAST_INLINE V horner(int order, V u) const {
+    const V x = u * c.scale - c.shift;
     V sum(c.terms > order ? c.of[order][c.terms - 1] : T(0));
-    for (int i = c.terms - 2; i >= order; --i) sum = sum * u + c.of[order][i];
+    for (int i = c.terms - 2; i >= order; --i) sum = sum * x + c.of[order][i];
     return sum;
   }
 };
