@@ -1,6 +1,7 @@
 """Whether torch is watching. This and `ops/_operator.py` hold all use of torch's internals."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -70,3 +71,12 @@ def unwrapped(tensor: Tensor) -> Tensor:
         while is_functorch_wrapped_tensor(tensor):
             tensor = get_unwrapped(tensor)
         return tensor.detach().cpu()
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def constant_when_compiled(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without the second that it takes to import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
