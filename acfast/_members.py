@@ -39,7 +39,7 @@ def ceil(a: Values) -> Values:
 
 
 def count(condition: Values) -> int:
-    return int(np.count_nonzero(condition)) if isinstance(condition, np.ndarray) else int(condition)
+    return int(np.count_nonzero(condition)) if isinstance(condition, np.ndarray) else 1 if condition else 0
 
 
 def pick(values: Values, members: Indices) -> Values:

@@ -54,10 +54,6 @@ class BulkEnergy(abc.ABC):
         """The open interval on which F is defined. An end that it lacks is infinite."""
         return self._landscape().domain
 
-    @property
-    def limit(self) -> float:
-        return max(map(abs, self.domain))
-
     def inside(self, u: Tensor) -> Tensor:
         """`u`, with values at the ends of the domain or beyond moved to just within, where F' and F'' are finite."""
         if (domain := self.domain) == (-math.inf, math.inf):

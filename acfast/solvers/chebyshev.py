@@ -19,7 +19,7 @@ class ChebyshevStepper(PairedStepper):
         super().__init__(system, tableau, u, purpose)
         self._kernel = None if purpose is Purpose.GRADIENTS else system.kernels.chebyshev
         self._stages, self._coefficients = np.zeros(len(u)), tableau.coefficients()
-        self._vectors = u.new_empty(self._kernel.vectors, *u.shape) if self._kernel else [u] * 4
+        self._vectors = u.new_empty(6, *u.shape) if self._kernel else [u] * 4
         self._vectors[0] = u
         self._model = self._vectors[0]
 

@@ -1,5 +1,6 @@
 """Equilibria: the flow finds the neighbourhood of one, and Newton's method finishes."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import _checks, ops
+from acfast import _checks
 from acfast._arrays import like, result_dtype
 from acfast._members import Indices, largest, mean, on_host
 from acfast.equations import Equation
@@ -108,7 +109,7 @@ def _settle(system: System, start: Tensor, t: float, eps: float, listener: Liste
             t + span,
             2 * max(span, math.ulp(t + span)),
         )
-        if len(members := symmetries.members_with_any(~is_done)):  # round-off would break them in the end
+        if len(members := np.flatnonzero(symmetries.has_any > is_done)):  # round-off would break them in the end
             flow.replace(members, symmetries.project(members, part_of(u, members)))
             u = flow.field()
     raise Breakdown(int(np.argmin(is_done)), "was still moving", t, _NONE)
@@ -123,7 +124,7 @@ def _finish(
     """
 
     def descent(u: Tensor, among: Indices) -> Tensor:
-        project = symmetries.linear_projection(members[among])
+        project = functools.partial(symmetries.project, members[among], is_difference=True)
         return system_of(system, start, among).equilibria.descent(u, 0.9 * FAINTEST, project)
 
     variation = largest((u - mean(u)).abs()) + 1e-10 * largest(u.abs())

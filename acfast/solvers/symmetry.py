@@ -5,15 +5,20 @@ of that. Entries of equal value share a colour, and a colour is split until smoo
 random field of these colours to another one. The colours are then the orbits, with their signs.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-_ROUND_OFF = (
-    256 * torch.finfo(torch.float64).eps
-)  # A steep profile magnifies the round-off of its coordinates.
+from acfast import ops
+from acfast._members import Indices
+from acfast.systems.base import System
+
+# A steep profile magnifies the round-off of its coordinates.
+_ROUND_OFF = 256 * torch.finfo(torch.float64).eps
 _SMOOTHING_ERROR = 1e-10
 _LENGTHS = (1 / 4, 1 / 32, 1 / 256)
 _LEAST_AMPLITUDE = 1e-2  # A fainter field would not show that a potential is uneven.
@@ -43,6 +48,31 @@ class Projection:
         sizes = self.colours.flatten().bincount()
         sums = field.new_zeros(len(sizes)).index_add(0, own, field.flatten())
         return ((sums[own] - sums[opposite]) / sizes[own]).view(field.shape)
+
+
+class Symmetries:
+    """Those of each member of `start` under an autonomous `system`. `eps` is as in `invariant_projection`."""
+
+    def __init__(self, system: System, start: Tensor, eps: float) -> None:
+        longest = max(high - low for low, high in system.grid.bounds)
+
+        def smooth(u: Tensor, length: float) -> Tensor:
+            return ops.resolvent(u, system.grid, (length * longest) ** 2)
+
+        self._of = [
+            invariant_projection(u, smooth, functools.partial(system.select(np.array([m])).rate, t=0.0), eps)
+            for m, u in enumerate(start.split(1))
+        ]
+        self.has_any = np.array([projection is not None for projection in self._of])
+
+    def project(self, members: Indices, u: Tensor, is_difference: bool = False) -> Tensor:
+        """`u` holds those `members`, or differences of their fields."""
+        symmetric = np.flatnonzero(self.has_any[members])
+        u = u.clone() if len(symmetric) else u
+        for i in symmetric:
+            if projection := self._of[members[i]]:
+                u[i] = (projection.linear if is_difference else projection)(u[i])
+        return u
 
 
 @torch.no_grad()

@@ -92,12 +92,10 @@ class FusedStep(NamedTuple):
 
     Attributes:
         cost: The microseconds for each point, in one stage or linear solve.
-        vectors: The fields that it works on, if the scheme does not decide that.
     """
 
     run: Callable[..., None]
     cost: float
-    vectors: int = 0
 
 
 class Kernels(NamedTuple):

@@ -47,9 +47,9 @@ def kernels_of(flow: "GradientFlow") -> Kernels:
     )
     if by_stencils and kind in (Identity, Diffusion):
         cost = (0.0004 if kind is Identity else 0.0007) + 0.0005 * logarithm
-        kernels = kernels._replace(chebyshev=FusedStep(chebyshev, cost, 6 if kind is Identity else 8))
+        kernels = kernels._replace(chebyshev=FusedStep(chebyshev, cost))
     if by_stencils and _is_line(flow, module) and _has_room_at_the_edges(flow):
-        kernels = kernels._replace(implicit=FusedStep(implicit, 0.012))
+        kernels = kernels._replace(implicit=FusedStep(implicit, 0.006 if kind is Identity else 0.01))
     return kernels
 
 
@@ -61,7 +61,7 @@ def line_solver(flow: "GradientFlow", like: Tensor) -> Callable[[Tensor, Tensor,
 
     def solve(force: Tensor, second: Tensor, tau: Tensor) -> Tensor:
         x, taus = force.new_empty(force.shape), np.empty(len(force))
-        taus[:] = np.ravel(on_host(tau)) * on_host(flow.mobility)
+        taus[:] = np.maximum(np.ravel(on_host(tau)) * on_host(flow.mobility), 1e-200)
         with torch.no_grad():
             module.solve_lines(
                 x, None, force, second, taus, flow.eps**2, flow.grid.code, _KINDS[type(flow.operator)]

@@ -58,7 +58,7 @@ def pose(
     values = _values(field.detach(), grid)
     if (potential := equation.potential.suited_to(field)) is not equation.potential:
         vars(equation := copy.copy(equation)).update(potential=potential)
-    _require_within_domain(potential, values)
+    _require_within_domain(potential, values, field.dtype)
     batch, zero, source = tuple(field.shape[: -grid.ndim]), field.new_zeros(()), None
     if field.numel():
         warn_if_coarse(equation, grid, stacklevel=5)
@@ -87,9 +87,13 @@ def _values(field: Tensor, grid: Grid) -> list[float]:
     ]
 
 
-def _require_within_domain(potential: BulkEnergy, values: list[float]) -> None:
+def _require_within_domain(potential: BulkEnergy, values: list[float], dtype: torch.dtype) -> None:
+    """A value may lie on the edge, as its dtype rounds that."""
     low, high = potential.domain
-    if values and not low <= min(values) <= max(values) <= high:
+    if (low, high) == (-math.inf, math.inf) or not values:
+        return
+    ends = torch.tensor([low, min(values), max(values), high], dtype=dtype, device="cpu")
+    if (ends.diff() < 0).any():
         raise ValueError(
             f"{potential} takes values from {low:g} to {high:g}, "
             f"but those of u0 and the walls run from {min(values):g} to {max(values):g}"
