@@ -71,8 +71,8 @@ ACFAST_INLINE V derivative_change(const Formula& F, V u, V d, Derivative derivat
 // A double well's has the factor d, and needs no F'(u).
 template <class T, class V, class Derivative>
 ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, V d, Derivative) {
-  const V v = u - F.centre, thrice = T(3) * v;
-  return (F.k * d) * (d * (thrice + d) + (thrice * v - F.w2));
+  const V x = u * F.scale - F.shift, dx = d * F.scale, thrice = T(3) * x;
+  return (F.k * dx) * (dx * (thrice + dx) + (thrice * x - F.w2));
 }
 
 // What a stage computes at one point, on a grid that has zero on its walls.
