@@ -61,7 +61,7 @@ class Bulk:
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """`amplitude × pattern(x) × signal(t)` in reduced units. Each factor is given as a function and as text in `T`, `X`."""
+    """`amplitude × pattern(x) × signal(t)` in reduced units. `text` says the same, in `T` and `X`."""
 
     amplitude: float
     pattern: Callable

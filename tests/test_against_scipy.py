@@ -90,7 +90,7 @@ def run_figures(case, v, frames, allowed):
 
 
 def relaxation_rate(case, problem):
-    """The bulk's. In a deep quench `F''` at the wells says little of an interface, so it is bounded by the barrier's."""
+    """The bulk's. In a deep quench `F''` at the wells says little of an interface, so the barrier's bounds it."""
     stiffness = min(case.bulk.derivatives[2](case.bulk.well), 10 * case.bulk.concavity)
     return problem.mobility * stiffness * (stiffness / problem.eps**2 if case.kind == "cahn-hilliard" else 1)
 
