@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._tracing import unwrapped
+from acfast._tracing import as_numpy
 
 Values = Any
 """A float or bool for all members, or an array with one for each."""
@@ -53,7 +53,7 @@ def on_host(values: float | Tensor) -> Values:
     """`values` in float64, without their gradient."""
     if not isinstance(values, Tensor):
         return values
-    return unwrapped(values).numpy(force=True).astype(np.float64, copy=False)
+    return as_numpy(values).astype(np.float64, copy=False)
 
 
 def spread(values: Values, like: Tensor) -> Any:

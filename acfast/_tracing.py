@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch._C import (
@@ -65,12 +66,12 @@ def is_readable(tensor: Tensor) -> bool:
     return not is_intercepted() and _keys(tensor) in _ORDINARY
 
 
-def unwrapped(tensor: Tensor) -> Tensor:
-    """The ordinary tensor behind the wrappers of `torch.func`."""
+def as_numpy(tensor: Tensor) -> np.ndarray:
+    """The values of `tensor`, also from behind the wrappers of `torch.func`."""
     with torch._C._DisableFuncTorch():
         while is_functorch_wrapped_tensor(tensor):
             tensor = get_unwrapped(tensor)
-        return tensor.detach().cpu()
+        return tensor.numpy(force=True)
 
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -100,9 +100,10 @@ class Adaptive(Integrator):
         while patience > 0 and (moving := count(h := clocks.propose(span, longest(clocks.elapsed), horizon))):
             step = Step(start + clocks.elapsed, h, radius, rtol, atol)
             error = error_of(stepper.attempt(step))  # type: ignore[arg-type]
-            accepted = clocks.judge(
-                h, np.full_like(error, error.max()) if shares_time else error, order, span, resolution
-            )
+            if shares_time:
+                self._reviewer.worst = int(error.argmax())
+                error[:] = error[self._reviewer.worst]
+            accepted = clocks.judge(h, error, order, span, resolution)
             stepper.accept(accepted)
             patience -= len(members) - moving
             if listener.record and count(h * accepted):

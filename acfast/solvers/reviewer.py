@@ -40,7 +40,10 @@ class Reviewer:
         radius: With `settles`, as in `Stiffness`.
         moment: The time in which the nonlinear term acts.
         spent: The cost of its implicit steps since its last review.
+        worst: If the members share their steps, the one that had the largest error in the last.
     """
+
+    worst: int | None = None
 
     def __init__(self, system: System, u: Tensor, request: Request, clocks: Controller) -> None:
         members, tableaus = len(u), request.tableaus
@@ -117,7 +120,8 @@ class Reviewer:
         look = self._motion.look(members, u, t, self.tolerance.noise(members))
         stiffness = self._assess(members, u, look)
         self._stall.note(members, t, look.change, self._clocks.attempts[members], self._request.t_end)
-        self._choose(members, stiffness, look.duration / (look.change + 1e-300), span, learns=True)
+        duration = np.maximum(look.duration, np.minimum(self._clocks.h, self.stable)[members].clip(max=span))
+        self._choose(members, stiffness, duration / (look.change + 1e-300), span, learns=True)
         self._clocks.attempts[members] = self.spent[members] = 0
         self._clocks.budget[members] = self._bursts[self._switch.choice[members]]
 
@@ -164,7 +168,7 @@ class Reviewer:
 
     def _rescue(self, member: int, cohorts: Cohorts, t: float, end: float) -> None:
         """An explicit scheme that finds no step hands over to the implicit one. Otherwise the run has broken down."""
-        switch, one = self._switch, np.array([member])
+        switch, one = self._switch, np.array([member if self.worst is None else self.worst])
         can_solve = isinstance(switch.tableaus[-1], ImplicitTableau)
         if can_solve and self._stall.may_retry(member):
             switch.choice[member], self._is_wide[member], self.stable[member] = (
@@ -179,7 +183,7 @@ class Reviewer:
             cohorts.of(one), t + 8 * self.resolution(one, end)
         )
         raise Breakdown(
-            member,
+            int(one[0]),
             "needed a vanishing step",
             t,
             cause if can_solve else f"{cause}, or too stiff for this scheme; try scheme='auto'",

@@ -109,7 +109,9 @@ def _settle(system: System, start: Tensor, t: float, eps: float, listener: Liste
             t + span,
             2 * max(span, math.ulp(t + span)),
         )
-        if len(members := np.flatnonzero(symmetries.has_any > is_done)):  # round-off would break them in the end
+        if len(
+            members := np.flatnonzero(symmetries.has_any > is_done)
+        ):  # round-off would break them in the end
             flow.replace(members, symmetries.project(members, part_of(u, members)))
             u = flow.field()
     raise Breakdown(int(np.argmin(is_done)), "was still moving", t, _NONE)

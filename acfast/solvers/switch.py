@@ -54,7 +54,7 @@ class Switch:
         costs = [step_cost(tableau, self._system, h * radius) for tableau in self.tableaus]
         cost = np.where(measured > 0, 5 + measured, np.choose(choice, costs))
         self._correction[:, members] **= _MEMORY
-        self._correction[choice, members] = (cost / h / forecast.effort[choice, each]).clip(1e-3, 1e30)
+        self._correction[choice, members] = (cost / h / forecast.effort[choice, each]).clip(0.05, 1e30)
 
     def efforts(self, members: Indices, forecast: Forecast) -> np.ndarray:
         """The corrected cost of a unit of time, with a bonus for staying."""

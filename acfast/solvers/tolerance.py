@@ -72,10 +72,12 @@ class Tolerance:
     def norm(self, tableau: Tableau, members: Indices) -> tuple[Values, Values, Callable[[Measures], Values]]:
         """The relative and the absolute tolerance, and the function that gives a step's error in their units."""
         rtol, atol = pick(self.relative(tableau, members), np.arange(len(members))), pick(self._atol, members)
-        peak_rtol, peak_atol = _PEAK * rtol, 8 * atol
+        peak_rtol, whole = _PEAK * rtol, self._rtol
 
         def error(step: Measures) -> Values:
-            in_the_mean = step.error / (rtol * (step.variation + step.drift) + atol)
-            return maximum(in_the_mean, step.peak / (peak_rtol * (step.range + step.drift) + peak_atol))
+            least = whole * step.drift + atol  # which is an error per unit step already
+            return maximum(
+                step.error / (rtol * step.variation + least), step.peak / (peak_rtol * step.range + 8 * least)
+            )
 
         return rtol, atol, error

@@ -61,7 +61,7 @@ def pose(
     _require_within_domain(potential, values, field.dtype)
     batch, zero, source = tuple(field.shape[: -grid.ndim]), field.new_zeros(()), None
     if field.numel():
-        warn_if_coarse(equation, grid, stacklevel=5)
+        warn_if_coarse(equation, grid, stacklevel=4)
     if function := getattr(equation, "source", None):
         with torch.device("cpu"):
             coords = [x.to(zero if zero.is_mps else zero.double()) for x in grid.coords()]

@@ -3,6 +3,7 @@
 import abc
 import copy
 import hashlib
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,8 @@ import torch
 from torch import Tensor
 
 from acfast._arrays import as_tensor
-from acfast._members import Indices, Values, on_host
-from acfast._tracing import is_tracked
+from acfast._members import Indices, Values
+from acfast._tracing import as_numpy, is_tracked
 from acfast.systems import pulses
 
 _KEPT_BYTES = 2**28  # of values that could be computed again, in all the records of one run
@@ -126,15 +127,18 @@ class Taped(_Varying):
         self._may_be_random, self._records = may_be_random, torch.is_grad_enabled() or is_tracked()
         self._tape: dict[tuple[float, float], Tensor | bytes] = {}
         self._budget, self._has_own_generator, self.is_random = _KEPT_BYTES, False, False
-        self._start, self._step = t, {t: self.peek(t)}
+        self._start, self._step = t, dict[float, Tensor]()
+        self._step[t] = self.peek(t)
         self.begin_step(t)
 
     def peek(self, t: float) -> Tensor:
-        before = _generator_states(device := self._function.coords[0].device)
+        # Reading the generators takes time, and where noise is refused, two values for one time soon betray it.
+        watches, device = self._may_be_random or not self._step, self._function.coords[0].device
+        before = watches and _generator_states(device)
         with torch.set_grad_enabled(self._records):
             values = self._function(t)
             self.needs_gradients |= is_tracked(values)
-        if _generator_states(device) != before:
+        if watches and _generator_states(device) != before:
             self._turn_random()
         return values
 
@@ -223,10 +227,12 @@ def _are_equal(a: Tensor, b: Tensor) -> bool:
 
 
 def _digest(values: Tensor) -> bytes:
-    return hashlib.sha1(on_host(values).tobytes(), usedforsecurity=False).digest()
+    return hashlib.sha1(as_numpy(values).tobytes(), usedforsecurity=False).digest()
 
 
 def _generator_states(device: torch.device) -> list[bytes]:
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    legacy: Any = np.random.get_state()
-    return [*(on_host(state).tobytes() for state in states), legacy[1].tobytes(), repr(legacy[2:]).encode()]
+    return [
+        *(as_numpy(state).tobytes() for state in states),
+        pickle.dumps(np.random.get_bit_generator().state),
+    ]
