@@ -4,6 +4,7 @@ from . import equations as equations
 from . import initial as initial
 from . import nn as nn
 from . import ops as ops
+from . import phases as phases
 from . import plot as plot
 from . import potentials as potentials
 from . import solvers as solvers

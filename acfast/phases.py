@@ -11,6 +11,8 @@ from acfast import _checks
 from acfast.equations import Equation, require_equation
 from acfast.grid import Grid
 
+_ODD_PARTS: list[int] = [3**threes * 5**fives for threes in range(13) for fives in range(9)]
+
 
 def phases(equation: Equation) -> tuple[float, float] | None:
     """The two outermost values that coexist, or None if there are not two.
@@ -19,6 +21,21 @@ def phases(equation: Equation) -> tuple[float, float] | None:
     periodic potential they are the two nearest to 0.
     """
     return require_equation(equation).potential.phases(equation.conserves_mean)
+
+
+def value_range(equation: Equation) -> tuple[float, float]:
+    """The values onto which fields and images are mapped: the phases, or a stand-in if there are not two.
+
+    That is the common tangent of a potential whose tilt has removed a well, or else ±1 if F is defined there, or
+    else its domain.
+    """
+    potential = equation.potential
+    if pair := phases(equation) or potential.phases(conserved=True):
+        return pair
+    low, high = potential.domain
+    if low <= -1 and high >= 1:
+        return -1.0, 1.0
+    return low if low > -math.inf else high - 2, high if high < math.inf else low + 2
 
 
 def interface_width(equation: Equation) -> float | Tensor | np.ndarray:
@@ -33,12 +50,14 @@ def interface_width(equation: Equation) -> float | Tensor | np.ndarray:
 def resolving_shape(equation: Equation, sides: Sequence[float]) -> tuple[int, ...]:
     """A shape with small factors, on which the interfaces of `equation` move freely in a box with those `sides`."""
     spacing = _least_width(require_equation(equation)) / 1.5
-    return tuple(fast_size(max(_checks.positive("each of the sides", side) / spacing, 16)) for side in sides)
+    counts = [max(_checks.positive("each of the sides", side) / spacing, 16) for side in sides]
+    return tuple(fast_size(count, largest_odd=5) for count in counts)
 
 
-def fast_size(least: float) -> int:
-    """The first size from `least` on that is 1, 3 or 5 times a power of two, and so quick to transform."""
-    return min(odd << max(math.ceil(math.log2(least / odd)), 0) for odd in (1, 3, 5))
+def fast_size(least: float, largest_odd: float = math.inf) -> int:
+    """The first size from `least` on with no prime factor above 5, and no odd factor above `largest_odd`."""
+    odd_parts = (odd for odd in _ODD_PARTS if odd <= largest_odd)
+    return min(odd << max(math.ceil(math.log2(least / odd)), 0) for odd in odd_parts)
 
 
 def warn_if_coarse(equation: Equation, grid: Grid, stacklevel: int) -> None:

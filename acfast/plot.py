@@ -1,11 +1,13 @@
 """Pictures and animations of one trajectory. The first axis runs to the right, and the second upward."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib import animation
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -17,12 +19,10 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
 from acfast import _checks
+from acfast._frames import AXES, UNCONVERGED, Frames, as_array
 from acfast._output import PathLike, whole_or_nothing
 from acfast._progress import progress_bar
-from acfast.data.families import phases
-from acfast.data.layout import AXES, as_array
 from acfast.grid import Grid
-from acfast.solution import UNCONVERGED, Solution
 
 ANIMATIONS = {".gif": animation.PillowWriter, ".mp4": animation.FFMpegWriter}
 
@@ -32,7 +32,7 @@ _PANEL = 2.3  # inches
 _SNAPSHOTS, _MOVIE_FRAMES, _DIAGRAM_ROWS = 4, 200, 1000
 
 
-def plot(run: Solution, path: PathLike | None, times: Sequence[float] | None, overwrite: bool) -> Figure:
+def plot(run: Frames, path: PathLike | None, times: Sequence[float] | None, overwrite: bool) -> Figure:
     """`Solution.plot`, for a run with no batch axis. Only the frames that it shows are read."""
     t = as_array(run.t)
     if len(t) == 0:
@@ -59,7 +59,7 @@ def require_picture(path: PathLike) -> str:
     return _checks.one_of("a picture's extension", Path(path).suffix.lower(), sorted(known))
 
 
-def _caption(run: Solution, frame: int) -> str:
+def _caption(run: Frames, frame: int) -> str:
     return _TIMELESS.get(run.scheme, f"t = {run.t[frame]:g}")
 
 
@@ -80,7 +80,7 @@ def _snapshots(frames: int) -> list[int]:
     return [k + round((frames - count) * (k / max(count - 1, 1)) ** 2.5) for k in range(count)]
 
 
-def _draw(figure: Figure, run: Solution, frames: list[int]) -> Figure:
+def _draw(figure: Figure, run: Frames, frames: list[int]) -> Figure:
     t = as_array(run.t)
     if run.grid.ndim == 1:
         panels = _panels(figure, 3 if len(t) > 1 else 1)
@@ -111,7 +111,7 @@ def _draw(figure: Figure, run: Solution, frames: list[int]) -> Figure:
     return figure
 
 
-def _animate(figure: Figure, run: Solution, frames: list[int], path: Path) -> None:
+def _animate(figure: Figure, run: Frames, frames: list[int], path: Path) -> None:
     if not (writer := ANIMATIONS[path.suffix](fps=20 if len(frames) > 40 else 8)).isAvailable():
         raise ValueError("an .mp4 needs the program ffmpeg on the PATH; install it, or write a .gif")
     t, energy, grid = as_array(run.t), as_array(run.energy), run.grid
@@ -168,10 +168,18 @@ def _cuts(u: np.ndarray) -> list[np.ndarray]:
     return [u.T] if u.ndim < 3 else [u.take(u.shape[axis] // 2, axis).T for axis in (2, 1, 0)]
 
 
-def _scale(run: Solution, fields: list[np.ndarray]) -> Normalize:
-    """From one phase to the other, or further where the fields go further."""
-    low, high = phases(run.equation.potential)
-    beyond = max(0.0, *(max(low - float(u.min()), float(u.max()) - high) for u in fields))
+def _scale(run: Frames, fields: list[np.ndarray]) -> Normalize:
+    """From one phase to the other, or further where the fields go further. Without phases, it fits the fields."""
+    least, most = min(float(u.min()) for u in fields), max(float(u.max()) for u in fields)
+    try:
+        potential = run.equation.potential.suited_to(torch.tensor([least, most]))
+        phases = potential.phases(run.equation.conserves_mean)
+    except (ValueError, RuntimeError):  # a loaded run lacks its Python functions, or they need another device
+        phases = None
+    middle = (least + most) / 2
+    half = max(most - middle, 1e-4 * abs(middle)) or 1.0
+    low, high = phases or (middle - half, middle + half)
+    beyond = max(0.0, low - least, most - high)
     return Normalize(low - beyond, high + beyond)
 
 
@@ -212,7 +220,7 @@ def _label_profiles(panel: Axes, grid: Grid, scale: Normalize) -> None:
     panel.set(xlabel="x", ylabel="u", xlim=grid.bounds[0], ylim=(low, high))
 
 
-def _draw_diagram(panel: Axes, run: Solution) -> None:
+def _draw_diagram(panel: Axes, run: Frames) -> None:
     frames = _spread(len(run.t), _DIAGRAM_ROWS)
     t, u = as_array(run.t)[frames], np.stack([as_array(run.u[frame]) for frame in frames])
     rows = np.concatenate([t[:1], (t[1:] + t[:-1]) / 2, t[-1:]])
@@ -223,12 +231,15 @@ def _draw_diagram(panel: Axes, run: Solution) -> None:
 
 
 def _draw_scale(image: ScalarMappable, panels: list[Axes], **placement: Any) -> None:
-    ticks = np.linspace(*image.get_clim(), 3)
-    bar = panels[0].figure.colorbar(image, ax=panels, ticks=ticks, format="%.3g", **placement)
+    low, high = image.get_clim()
+    digits = 3 + max(0, round(math.log10(max(-low, high) / (high - low))))
+    middle = (low + high) / 2
+    ticks = [low, middle if abs(middle) > 1e-6 * (high - low) else 0.0, high]
+    bar = panels[0].figure.colorbar(image, ax=panels, ticks=ticks, format=f"%.{digits}g", **placement)
     bar.set_label("u", rotation=0)
 
 
-def _draw_energy(panel: Axes, run: Solution, marked: list[int]) -> None:
+def _draw_energy(panel: Axes, run: Frames, marked: list[int]) -> None:
     t, energy = as_array(run.t), as_array(run.energy)
     panel.plot(t, energy, color=_INK)
     panel.plot(t[marked], energy[marked], "o", color="tab:red")

@@ -89,8 +89,8 @@ class BulkEnergy(abc.ABC):
             sorted({u for t in self._tangents() for u in (t.low, t.high)}) if conserved else self.minima()
         )
         if len(values) > 2 and (landscape := self._landscape()).repeats:
-            slope = self.derivative(values[0]) if conserved else 0.0
-            wells = [u for u, rising in landscape.crossings(1, float(slope)) if rising]
+            level = self.derivative(values[0]) if conserved else 0.0
+            wells = [u for u, rising in landscape.crossings(1, float(level)) if rising]
             values = sorted(sorted(wells, key=lambda u: abs(u - sum(landscape.span) / 2))[:2])
         return (values[0], values[-1]) if len(values) > 1 else None
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from acfast import _checks
+from acfast._frames import AXES
 from acfast.cli import _options
 from acfast.data import fields
 from acfast.data.description import PARAMETERS
@@ -17,9 +18,9 @@ from acfast.data.families import FAMILIES, Family
 from acfast.data.folders import stored_runs
 from acfast.data.formulas import Formula
 from acfast.data.images import IMAGES
-from acfast.data.layout import AXES
 from acfast.equations import Equation
 from acfast.grid import Grid
+from acfast.potentials import BulkEnergy
 
 _READING = ("variable", "values", "threshold")
 
@@ -51,12 +52,8 @@ def field(options: argparse.Namespace, equation: Equation, grid: Grid) -> Tensor
         raise ValueError(f"--{next(iter(reading))} is only for an --initial that is a file")
     batch, eps = _batch(options, equation, grid, dtype), torch.as_tensor(equation.eps, dtype=torch.float64)
     if text.partition(":")[0] not in FAMILIES:
-        return _evaluate(text, grid, eps).to(dtype).expand(*batch, *grid.shape)
-    family, seed = Family(text, equation.potential), options.seed or 0
-    if eps.ndim == 0:
-        return family(grid, batch[0] if batch else None, seed, float(eps), dtype)
-    members = [family(grid, i + 1, seed, width, dtype)[i].clone() for i, width in enumerate(eps.tolist())]
-    return torch.stack(members)
+        return _evaluate(text, grid, eps, equation.potential).to(dtype).expand(*batch, *grid.shape)
+    return Family(text, equation)(grid, batch[0] if batch else None, options.seed or 0, eps, dtype)
 
 
 def _dtype(options: argparse.Namespace, default: torch.dtype | None = None) -> torch.dtype:
@@ -64,7 +61,7 @@ def _dtype(options: argparse.Namespace, default: torch.dtype | None = None) -> t
 
 
 def _read(options: argparse.Namespace, equation: Equation) -> Tensor:
-    return fields.read_field(options.initial, equation.potential, **_options.given(options, *_READING))
+    return fields.read_field(options.initial, equation, **_options.given(options, *_READING))
 
 
 def _fitted(
@@ -132,14 +129,15 @@ def _grid_of_file(
     return _options.grid(options, equation, saved or square_pixels, shape)
 
 
-def _evaluate(text: str, grid: Grid, eps: Tensor) -> Tensor:
+def _evaluate(text: str, grid: Grid, eps: Tensor, potential: BulkEnergy) -> Tensor:
     try:
-        formula = Formula(text, ("eps", *AXES[: grid.ndim]))
+        formula = Formula(text, ("eps", "width", *AXES[: grid.ndim]))
     except ValueError as error:
         error.add_note(f"--initial also takes a file, or {_options.FAMILIES}")
         raise
     *coords, last = (grid.points(axis).view(-1, *[1] * (grid.ndim - 1 - axis)) for axis in range(grid.ndim))
-    u0 = formula(eps.view(*eps.shape, *[1] * grid.ndim), *coords, last.expand(*eps.shape, *grid.shape))
+    each = eps.view(*eps.shape, *[1] * grid.ndim)
+    u0 = formula(each, each * potential.width(), *coords, last.expand(*eps.shape, *grid.shape))
     if not u0.isfinite().all():
         raise ValueError(f"the formula {text!r} is NaN or infinite somewhere on the grid")
     return u0

@@ -26,7 +26,7 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
         type=int,
         nargs="+",
         metavar="N",
-        help="points on each of 1 to 3 axes (default: enough for eps)",
+        help="points on each of 1 to 3 axes (default: enough for the interfaces)",
     )
     add(
         "--ndim",
@@ -56,8 +56,9 @@ def add_equation(
     add = parser.add_argument_group("equation").add_argument
     each = ", or one for each member" if per_member else ""
     add("--equation", choices=["allen-cahn", "cahn-hilliard"], help="(default: allen-cahn)")
-    width = f"the width of an interface{', or LOW HIGH to draw it from' if eps_range else each}"
-    add("--eps", type=float, nargs="+" if eps_range or per_member else None, help=width)
+    eps = "sets the gradient energy, and is the width of an interface for the default potential"
+    eps += "; or LOW HIGH to draw it from" if eps_range else each
+    add("--eps", type=float, nargs="+" if eps_range or per_member else None, help=eps)
     add("--mobility", type=float, nargs="+" if per_member else None, metavar="M", help=f"(default: 1){each}")
     add("--potential", metavar="F", help=f"{_POTENTIALS} (default: double-well)")
     add("--source", metavar="FORMULA", help="added to u_t, in t, x, y and z")
@@ -69,7 +70,7 @@ def add_initial(parser: argparse.ArgumentParser, default: str | None = "noise") 
     add(
         "--initial",
         default=default,
-        help=f"{FAMILIES}, with options as in noise:mean=0.2,amplitude=0.05; a formula in x, y, z and eps; "
+        help=f"{FAMILIES}, with options as in noise:mean=0.2,amplitude=0.05; a formula in x, y, z, eps and width; "
         f"or a file: .npy, .npz, .mat, .png, .tif, .jpg or a saved run{f' (default: {default})' if default else ''}",
     )
     add("--variable", metavar="NAME", help="which array of a .mat or .npz")
@@ -148,8 +149,8 @@ def grid(
     base: "ac.Grid | None" = None,
     shape: tuple[int, ...] | None = None,
 ) -> "ac.Grid":
-    """The grid of the flags. What they leave open is as in `base`, and with no shape at all it resolves `eps`."""
-    from acfast.solvers import resolving_shape
+    """The grid of the flags. What they leave open is as in `base`, and with no shape it resolves the interfaces."""
+    from acfast.phases import resolving_shape
 
     numbers = options.bounds or []
     bounds = _once_or_each([numbers[i : i + 2] for i in range(0, len(numbers), 2)]) or None

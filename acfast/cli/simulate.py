@@ -95,8 +95,9 @@ def _contradictions(options: argparse.Namespace, saved: "ac.Solution") -> str:
     """Where the flags differ from the run. It is fine to repeat them, and to leave them out."""
     import dataclasses
 
+    from acfast._frames import as_array
     from acfast.data.description import differences
-    from acfast.data.layout import as_array, describe
+    from acfast.data.layout import describe
 
     def settings(run: ac.Solution) -> dict[str, object]:
         values = {name: as_array(getattr(run.equation, name)).tolist() for name in ("eps", "mobility")}

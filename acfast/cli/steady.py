@@ -12,6 +12,7 @@ examples:
 
 import argparse
 import dataclasses
+import math
 import time
 import warnings
 from pathlib import Path
@@ -60,9 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import torch
 
+    from acfast._frames import UNCONVERGED
     from acfast.cli import _initial
     from acfast.plot import require_picture
-    from acfast.solution import UNCONVERGED
 
     picture = options.picture or options.out.with_suffix(".png")
     paths = [path for path in (options.out, options.model, picture) if path]
@@ -119,6 +120,8 @@ def _classical(
 ) -> "tuple[ac.Solution, str]":
     import torch
 
+    from acfast.phases import value_range
+
     with progress_bar(None, "t = 0", bar_format="{desc} [{elapsed}]") as bar:
         u = ac.steady_state(
             equation,
@@ -130,7 +133,8 @@ def _classical(
     energy = ac.ops.energy(u, grid, equation.eps, equation.potential)
     frames, times = u.unsqueeze(-grid.ndim - 1), torch.zeros(1, dtype=torch.float64)
     solution = ac.Solution(times, frames, energy[..., None], grid, equation, "steady-state", None)
-    low, high = (round(float(value), 6) for value in u.aminmax())
+    lower, upper = value_range(equation)
+    low, high = (round(float(value), 6 - round(math.log10(upper - lower))) for value in u.aminmax())
     return solution, f"{'mean ' * (energy.ndim > 0)}energy {energy.mean():.8g}, u from {low:g} to {high:g}"
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from pyevtk.hl import imageToVTK
 
 from acfast._extras import import_extra
+from acfast._frames import AXES, Frames, as_array
 from acfast._output import PathLike, require_writable, whole_or_nothing
 from acfast._progress import progress_bar
 from acfast.data.description import PARAMETERS
-from acfast.data.layout import AXES, as_array, describe
-from acfast.solution import Solution
+from acfast.data.layout import describe
 
 
-def to_xarray(run: Solution) -> Any:
+def to_xarray(run: Frames) -> Any:
     xarray, batch = import_extra("xarray", "xarray"), run.batch
     members = ("member",) if len(batch) == 1 else tuple(f"member_{i}" for i in range(len(batch)))
     axes = {name: run.grid.points(axis).numpy() for axis, name in enumerate(AXES[: run.grid.ndim])}
@@ -31,7 +31,7 @@ def to_xarray(run: Solution) -> Any:
     return xarray.Dataset(arrays, coords, {"acfast_run": json.dumps(describe(run))})
 
 
-def to_vtk(run: Solution, path: PathLike, overwrite: bool) -> None:
+def to_vtk(run: Frames, path: PathLike, overwrite: bool) -> None:
     """Write `name.pvd`, which lists the frames of a run with no batch axis, and those in a folder `name_frames`."""
     path, grid = Path(path), run.grid
     if path.suffix.lower() != ".pvd":

@@ -1,14 +1,17 @@
-"""The families of `acfast.initial` by name, such as `droplets:count=5,radius=0.1:0.2`, fitted to a potential."""
+"""The families of `acfast.initial` by name, such as `droplets:count=5,radius=0.1:0.2`, fitted to an equation."""
 
 import inspect
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from acfast import _checks, initial
+from acfast._arrays import PerMember
+from acfast.equations import Equation
 from acfast.grid import Grid
-from acfast.potentials import BulkEnergy, DoubleWell
+from acfast.phases import value_range
 
 FAMILIES = {
     name: function
@@ -17,21 +20,10 @@ FAMILIES = {
 }
 
 
-def phases(potential: BulkEnergy) -> tuple[float, float]:
-    """The outermost minima of `potential`, or ±1 if it has not two."""
-    if isinstance(potential, DoubleWell):
-        return potential.wells
-    try:
-        minima = potential.minima()
-    except ValueError:  # a loaded run lacks its Python function
-        minima = []
-    return (minima[0], minima[-1]) if len(minima) > 1 else (-1.0, 1.0)
-
-
 class Family:
-    """Draws fields for the phases ±1 and maps them onto those of `potential`, unless `text` gives their mean."""
+    """Draws fields with the interface width of `equation`, and maps them onto its phases unless `text` gives a mean."""
 
-    def __init__(self, text: str, potential: BulkEnergy) -> None:
+    def __init__(self, text: str, equation: Equation) -> None:
         name, _, given = text.partition(":")
         self._function = FAMILIES[_checks.one_of("an initial family", name, FAMILIES)]
         parameters = inspect.signature(self._function).parameters
@@ -48,14 +40,25 @@ class Family:
             except ValueError:
                 raise ValueError(f"{name}'s {key} must be a number or LOW:HIGH, not {value!r}") from None
             self._options[key] = numbers[0] if len(numbers) == 1 else numbers
-        self._needs_eps = "eps" in offered
-        self._phases = (-1.0, 1.0) if "mean" in self._options else phases(potential)
+        self._width = equation.potential.width() if "eps" in offered else None
+        self._phases = (-1.0, 1.0) if "mean" in self._options else value_range(equation)
 
-    def __call__(self, grid: Grid, batch: int | None, seed: int, eps: float, dtype: torch.dtype) -> Tensor:
-        options = ({"eps": eps} if self._needs_eps else {}) | self._options
+    def __call__(
+        self, grid: Grid, batch: int | None, seed: int, eps: PerMember, dtype: torch.dtype
+    ) -> Tensor:
+        """`eps` takes the place of the equation's."""
+        options = dict(self._options)
+        if self._width == math.inf:  # a convex potential has no interfaces, so only the box offers a length
+            options.setdefault("eps", max(high - low for low, high in grid.bounds) / 50)
+        elif self._width:
+            options.setdefault("eps", eps * self._width)
         try:
             u = self._function(grid, batch, seed, dtype=dtype, **options)
         except TypeError as error:  # the options came as text
             raise ValueError(str(error)) from None
         low, high = self._phases
-        return u if (low, high) == (-1, 1) else u.mul_((high - low) / 2).add_((high + low) / 2)
+        if (low, high) == (-1, 1):
+            return u
+        is_between = bool((u.abs() <= 1).all())
+        u.mul_((high - low) / 2).add_((high + low) / 2)
+        return u.clamp_(low, high) if is_between else u  # round-off must not carry a phase out of F's domain

@@ -12,9 +12,10 @@ from torch import Tensor
 from acfast import _checks, potentials
 from acfast._extras import import_extra
 from acfast._output import PathLike
-from acfast.data.families import phases
 from acfast.data.folders import load
 from acfast.data.images import IMAGES, read_image
+from acfast.equations import AllenCahn, Equation
+from acfast.phases import value_range
 from acfast.potentials import BulkEnergy
 
 ARRAYS, RUNS = (".npy", ".npz", ".mat"), (".h5", ".hdf5", ".latest")
@@ -22,7 +23,7 @@ ARRAYS, RUNS = (".npy", ".npz", ".mat"), (".h5", ".hdf5", ".latest")
 
 def read_field(
     path: PathLike,
-    potential: BulkEnergy = potentials.DEFAULT,
+    potential: BulkEnergy | Equation = potentials.DEFAULT,
     *,
     variable: str | None = None,
     values: str | None = None,
@@ -30,12 +31,13 @@ def read_field(
 ) -> Tensor:
     """The field in a file, in float64. An image gives `u[x, y]` with `y` upward, and a stack adds `z`.
 
-    Images and masks are stretched so that their least and greatest values become the two phases of `potential`.
+    Images and masks are stretched so that their least and greatest values become the two phases.
     Other arrays keep their values, and a saved run gives its last frame.
 
     Args:
         path: A file of a kind in `ARRAYS`, `IMAGES` or `RUNS`.
-        potential: Whose phases to map onto.
+        potential: Whose wells to map onto, or an equation, whose phases lie on the common tangent if it conserves
+            the mean.
         variable: Which array of a `.mat` or `.npz`.
         values: `"keep"` or `"stretch"`, to decide that yourself.
         threshold: Instead, values above this become the upper phase, and the rest the lower.
@@ -56,7 +58,7 @@ def read_field(
     if not np.isfinite(array).all():
         raise ValueError(f"{path} holds NaN or infinite values")
 
-    low, high = phases(potential)
+    low, high = value_range(potential if isinstance(potential, Equation) else AllenCahn(1.0, 1.0, potential))
     if threshold is not None:
         if not array.min() <= _checks.real("threshold", threshold) < array.max():
             raise ValueError(
@@ -77,10 +79,12 @@ def _usual_treatment(path: Path, array: np.ndarray, low: float, high: float) -> 
     two_levels = least < most and bool(((array == least) | (array == most)).all())
     if array.dtype.kind == "b" or (array.dtype.kind in "iu" and two_levels):
         return "stretch"
+    slack = 1e-6 * (high - low)  # the phases may come from a numerical search
     if array.dtype.kind == "f":
-        if (least, most) == (low, high) or not (two_levels and least == 0 and most in (1, 255)):
+        is_phases = max(abs(least - low), abs(most - high)) <= slack
+        if is_phases or not (two_levels and least == 0 and most in (1, 255)):
             return "keep"
-    elif low <= least and most <= high:
+    elif low - slack <= least and most <= high + slack:
         return "keep"
     raise ValueError(
         f"{path} holds whole numbers from {least:g} to {most:g}, which may be a picture or the field itself; choose "

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from acfast._frames import member_index
 from acfast._output import PathLike, whole_or_nothing
 from acfast.data.description import Description, differences
 from acfast.data.reading import ALL, StoredRun, gather, require_known_format
-from acfast.solution import Solution, member_index
+from acfast.solution import Solution
 
 MANIFEST, STATISTICS = "dataset.json", "stats.yaml"
 SPLITS = ("train", "valid", "test")

@@ -19,7 +19,7 @@ from acfast.data import folders
 from acfast.data.description import differences
 from acfast.data.layout import EPS, Skeleton, skeleton
 from acfast.data.moments import MOMENTS, counted, write_statistics
-from acfast.data.plan import Initial, Plan, Shard
+from acfast.data.plan import FITTED, Initial, Plan, Shard
 from acfast.data.recording import require_disk_space
 from acfast.data.writing import Frame, Stream, Writer
 from acfast.equations import Equation
@@ -111,6 +111,11 @@ def _claim(folder: Path, plan: Plan) -> tuple[str, list[Shard]]:
         folders.write_manifest(folder, plan.manifest)
     begun = folders.read_manifest(folder)["settings"]
     plan.settings["acfast_version"] = begun["acfast_version"]  # an upgrade must not strand the work so far
+    if begun | {FITTED: True} == plan.settings != begun:
+        raise FileExistsError(
+            f"{folder} was begun by acfast {begun['acfast_version']}, which drew other initial fields for this "
+            "potential; finish it with that version, or choose another folder"
+        )
     if unlike := differences(begun, plan.settings):
         raise FileExistsError(
             f"{folder} holds a data set with other settings ({unlike}); choose another folder"

@@ -8,16 +8,14 @@ from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
-import torch
 
 import acfast
+from acfast._frames import AXES, Frames, as_array
 from acfast.data.description import PARAMETERS, Description, describe_equation, describe_grid
 from acfast.grid import Grid
-from acfast.solution import Solution
 
 FORMAT_VERSION = 2
 
-AXES = ("x", "y", "z")
 TIME, FIELD, ENERGY = "dimensions/time", "t0_fields/u", "scalars/energy"
 EPS, MEMBER = "scalars/eps", "acfast/member"
 METHOD = ("scheme", "dt", "rtol", "steps", "seed", "initial")
@@ -39,19 +37,13 @@ class Skeleton(NamedTuple):
     slots: dict[str, Slot]
 
 
-def as_array(value: Any) -> np.ndarray:
-    if isinstance(value, torch.Tensor):
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-    return np.asarray(value)
-
-
-def describe(run: Solution) -> Description:
+def describe(run: Frames) -> Description:
     method = {name: getattr(run, name) for name in METHOD}
     return describe_grid(run.grid) | describe_equation(run.equation) | method
 
 
 def skeleton(
-    like: Solution,
+    like: Frames,
     batch: tuple[int, ...],
     frames: int,
     notes: Description | None = None,

@@ -23,15 +23,19 @@ from acfast.data.recording import opening
 from acfast.data.writing import BLOCK_BYTES, Frame
 from acfast.equations import Equation, require_equation
 from acfast.grid import Grid, require_grid
+from acfast.potentials import DoubleWell
 from acfast.solvers import frame_times, trajectory
 
 Initial = str | Callable[[Grid, None, int], Any]
 
-# A chunk is solved as one batch, whose members share their adaptive steps.
+# A chunk is solved as one batch, in which each member takes its own steps.
 # Within these limits, it is as large as lets all its frames go to disk in one piece.
 _CHUNK_POINTS, _CHUNK_MEMBERS, _ACCELERATOR_FACTOR = (2**16, 2**18), 1024, 64
 _COPIES, _IMPLICIT_BYTES = 40, 600  # what a solve holds: fields, or bytes a point if it may turn implicit
 _SHARD_BYTES, _SHARDS = 2**28, 64  # shards grow to this size only once there are enough to go round
+
+FITTED = "families_fit_energy"
+"""A setting that marks the data sets whose initial fields differ from those of version 0.3."""
 
 
 class Shard(NamedTuple):
@@ -66,7 +70,7 @@ class Plan:
         mix = [initial] if isinstance(initial, str) or callable(initial) else list(initial)
         if not mix:
             raise ValueError("initial must name at least one family")
-        self._families = [Family(each, equation.potential) if isinstance(each, str) else each for each in mix]
+        self._families = [Family(each, equation) if isinstance(each, str) else each for each in mix]
         self._options: dict[str, Any] = options | {"device": device}
         times = frame_times(t_end, options["save_every"])
         self.t_end, self.frames = times[-1], len(times)
@@ -107,6 +111,10 @@ class Plan:
             "acfast_version": acfast.__version__,
             "functions": self._fingerprint(samples[[not isinstance(each, str) for each in mix]]),
         }
+        # Up to version 0.3, a family took eps for the interface's width and the wells for the phases.
+        is_plain = isinstance(equation.potential, DoubleWell) and equation.potential.width() == 1
+        if not is_plain and any(isinstance(each, str) for each in mix):
+            self.settings[FITTED] = True
 
     @functools.cached_property
     def splits(self) -> dict[str, list[Shard]]:
@@ -166,9 +174,9 @@ class Plan:
     def _fields(self, members: range) -> Tensor:
         _checks.fits_in_memory("the field", len(members) * self.frame_bytes, "use a smaller grid")
         fields = torch.empty(len(members), *self._grid.shape, dtype=self._dtype)
-        widths = torch.as_tensor(self.equation(members).eps, dtype=torch.float64).expand(len(members))
+        each_eps = torch.as_tensor(self.equation(members).eps, dtype=torch.float64).expand(len(members))
         _, indices, seeds = self.particulars(members).values()
-        for field, eps, index, seed in zip(fields, widths.tolist(), indices, seeds, strict=True):
+        for field, eps, index, seed in zip(fields, each_eps.tolist(), indices, seeds, strict=True):
             if isinstance(family := self._families[index], Family):
                 field.copy_(family(self._grid, None, int(seed), eps, self._dtype))
             elif (u := torch.as_tensor(family(self._grid, None, int(seed)))).shape == field.shape:

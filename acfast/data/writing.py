@@ -12,12 +12,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from torch import Tensor
 
+from acfast._frames import Frames, as_array
 from acfast._output import PathLike, whole_or_nothing
 from acfast.data.damage import END_MARK
 from acfast.data.description import Description
 from acfast.data.disk import PAGE, put, put_past_cache
-from acfast.data.layout import ENERGY, FIELD, TIME, Skeleton, as_array, skeleton
-from acfast.solution import Solution
+from acfast.data.layout import ENERGY, FIELD, TIME, Skeleton, skeleton
 
 Frame = tuple[float, Tensor, Tensor]
 """A time, the field and its energy, as `solvers.trajectory` yields them."""
@@ -26,7 +26,7 @@ BLOCK_BYTES = 2**25
 
 
 def save(
-    solution: Solution, path: PathLike, *, overwrite: bool = False, notes: Description | None = None
+    solution: Frames, path: PathLike, *, overwrite: bool = False, notes: Description | None = None
 ) -> None:
     """Write `solution` to `path`, with `notes` in its description. The file appears whole or not at all."""
     with whole_or_nothing(path, overwrite) as partial, partial.open("wb") as file:
@@ -61,7 +61,7 @@ class Writer:
         if member + len(u) == self.members:
             self.write(TIME, (frame,), t)
 
-    def write_run(self, frame: int, run: Solution) -> None:
+    def write_run(self, frame: int, run: Frames) -> None:
         """Write all members of `run`, from `frame` on."""
         u = as_array(run.u).reshape(self.members, len(run.t), *run.grid.shape)
         self.write_frames(0, frame, as_array(run.t), u, as_array(run.energy).reshape(u.shape[:2]))

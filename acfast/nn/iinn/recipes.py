@@ -19,6 +19,7 @@ from acfast.nn.iinn.model import IINN
 from acfast.nn.iinn.scope import flow_of, require_supported
 from acfast.nn.iinn.trajectories import as_trajectories
 from acfast.nn.training import Progress, seeded
+from acfast.phases import value_range
 
 
 def train(
@@ -104,7 +105,7 @@ def _fitted(
     stiffness = dt * equation.mobility * equation.eps**2 * largest**power
     # The degree of the stiff term, in the operator that the filter takes.
     degree = power if flow_of(equation, grid).is_diagonal else 1
-    fewest = max(1, math.ceil(stiffness / 1e4**degree))  # keeps the filter's reach to about 2,000 cells
+    fewest = max(1, math.ceil(stiffness / 1e4**degree))  # keeps the filter's radius to about 2,000 cells
     if substeps is None:
         change = dt * _fastest_rate(equation, grid)
         # A stiff step also misjudges the reaction in the moment that a rough field takes to smooth out.
@@ -122,19 +123,19 @@ def _fitted(
 
 
 def _fastest_rate(equation: Equation, grid: Grid) -> float:
-    """How fast the explicit term changes a field that lies between the wells and the wall values."""
-    potential = equation.potential
-    values = [
-        *potential.crossings(1),
-        *(v for bc in grid.bc if isinstance(bc, Dirichlet) for v in vars(bc).values()),
-    ]
+    """How fast the explicit term changes a field that lies between the phases and the wall values."""
+    potential, (low, high) = equation.potential, value_range(equation)
+    values = [] if equation.conserves_mean else potential.crossings(1)
+    if len(values) < 2:
+        at_poles = low == potential.domain[0] or high == potential.domain[1]
+        margin = 0.05 * (high - low) * at_poles
+        values += [low + margin, high - margin]
+    values += [v for bc in grid.bc if isinstance(bc, Dirichlet) for v in vars(bc).values()]
     values += [0.0] if "dirichlet" in grid.bc else []
-    if len(potential.crossings(1)) < 2:
-        values += [-min(1, 0.9 * potential.limit), min(1, 0.9 * potential.limit)]
     span = torch.linspace(min(values), max(values), 257, dtype=torch.float64)
-    curvature = float(potential.derivative(span, 2).nan_to_num(0).abs().max())
+    bulk_stiffness = float(potential.derivative(span, 2).nan_to_num(0).abs().max())
     if isinstance(equation, AllenCahn):
-        return float(equation.mobility * curvature)
+        return float(equation.mobility * bulk_stiffness)
     # Beyond this eigenvalue, the implicit term outweighs the explicit one.
-    eigenvalue = min(grid.largest_eigenvalue, curvature / (4 * float(equation.eps) ** 2))
-    return float(equation.mobility * curvature * eigenvalue)
+    eigenvalue = min(grid.largest_eigenvalue, bulk_stiffness / (4 * float(equation.eps) ** 2))
+    return float(equation.mobility * bulk_stiffness * eigenvalue)

@@ -64,8 +64,8 @@ class Objective(abc.ABC):
         _checks.fits_in_memory("the Jacobian", 3 * size * self.points.element_size(), remedy)
         jacobian = self.network.jacobian(self.points)
         raw = self.outputs().detach()
-        slope = torch.func.grad(lambda y: self.of_outputs(y)["loss"])
-        gradient, times_hessian = torch.func.vjp(slope, raw)[:2]
+        loss_gradient = torch.func.grad(lambda y: self.of_outputs(y)["loss"])
+        gradient, times_hessian = torch.func.vjp(loss_gradient, raw)[:2]
         (weighted,) = torch.func.vmap(times_hessian, chunk_size=1 + 2**18 // len(raw))(jacobian)
         return jacobian, weighted.add_(jacobian, alpha=2 * float(gradient.abs().max()))
 

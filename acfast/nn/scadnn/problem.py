@@ -10,6 +10,7 @@ from torch import Tensor
 from acfast import _checks, ops
 from acfast.equations import AllenCahn, Equation, require_equation
 from acfast.grid import Dirichlet, Grid, require_grid
+from acfast.phases import phases
 from acfast.potentials import BulkEnergy
 
 
@@ -20,7 +21,7 @@ class Problem:
         walls: The two values of each Dirichlet axis.
         wells: The phases that can coexist: the two deepest minima of F, and any as deep as those.
         levels: The value of `u` that marks the interface between each well and the next.
-        phases: The first two wells, or else a range that the solution is expected to span.
+        phases: Two neighbouring wells, or else a range that the solution is expected to span.
         middle, half: The middle of that range, and half its length.
         stiffness: The scale of `F''`, which is 1 for the default potential.
         width: The least length over which a steady state varies, `√2 ε` for the default potential.
@@ -40,9 +41,14 @@ class Problem:
         values = [*self.wells, *itertools.chain(*self.walls.values())]
         if not values:
             raise ValueError("the potential has no minimum and no wall fixes u, so the energy has no minimum")
-        low, high = self.wells[:2] if self.levels else (min(values), max(values))
-        self.phases = (low, high) if high - low > 1e-8 else (low - 1, low + 1)
+        self.phases = _first_phases(equation, self.wells) if self.levels else _range_of(values)
         self.middle, self.half = sum(self.phases) / 2, (self.phases[1] - self.phases[0]) / 2
+        low, high = self.potential.domain
+        if not low < min(values) - 2 * self.half < max(values) + 2 * self.half < high:
+            raise ValueError(
+                f"ES-ScaDNN needs a potential that is defined for every u that a network may give, and this one "
+                f"is only from {low:g} to {high:g}; {_ADVICE}"
+            )
 
         reached = torch.linspace(min(values), max(values), 257, dtype=torch.float64)
         steepest = float(self.potential.derivative(reached, 2).abs().max())
@@ -61,8 +67,8 @@ class Problem:
     def wall_correction(self, grid: Grid) -> Tensor:
         """What to add to `μ` on one of our spectral grids, to make it fourth order at Dirichlet walls.
 
-        A sine series has no curvature at a wall, but a steady state has `ε² u'' = F'(u)` there. So a cubic with
-        that curvature is differentiated exactly, and only the rest of the field as a series.
+        A sine series has `u'' = 0` at a wall, but a steady state has `ε² u'' = F'(u)` there. So a cubic with
+        that `u''` is differentiated exactly, and only the rest of the field as a series.
         """
         total = torch.zeros(grid.shape, dtype=torch.float64)
         for axis, values in self.walls.items():
@@ -77,16 +83,25 @@ class Problem:
 
 
 _FREE = ("periodic", "neumann")
+_ADVICE = "use the classical solver (steady_state, or --method classical)"
 
 
 def _require_supported(equation: Equation) -> AllenCahn:
     require_equation(equation)
-    advice = "use the classical solver (steady_state, or --method classical)"
     if not isinstance(equation, AllenCahn) or equation.conserve or equation.source is not None:
-        raise ValueError(f"ES-ScaDNN solves Allen-Cahn without a source or a conserved mean; {advice}")
-    if equation.potential.limit < math.inf:
-        raise ValueError(f"ES-ScaDNN needs a potential that is defined for every u; {advice}")
+        raise ValueError(f"ES-ScaDNN solves Allen-Cahn without a source or a conserved mean; {_ADVICE}")
     return equation
+
+
+def _first_phases(equation: Equation, wells: list[float]) -> tuple[float, float]:
+    """The equation's phases if they are neighbours among `wells`, or else the first two of those."""
+    neighbours = list(itertools.pairwise(wells))
+    return pair if (pair := phases(equation)) and pair in neighbours else neighbours[0]
+
+
+def _range_of(values: list[float]) -> tuple[float, float]:
+    low, high = min(values), max(values)
+    return (low, high) if high - low > 1e-8 * max(-low, high, 1e-8) else (low - 1, low + 1)
 
 
 def _wells_and_levels(potential: BulkEnergy) -> tuple[list[float], list[float]]:

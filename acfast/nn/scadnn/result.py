@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from acfast import ops
+from acfast._frames import UNCONVERGED
 from acfast.equations import AllenCahn
 from acfast.grid import Grid
 from acfast.nn.scadnn.network import Network
 from acfast.nn.scadnn.problem import Problem
 from acfast.nn.scadnn.recipes import Recipe
 from acfast.nn.training import History, TrainingError
-from acfast.solution import UNCONVERGED, Solution
+from acfast.solution import Solution
 
 
 class SteadyStateWarning(UserWarning):

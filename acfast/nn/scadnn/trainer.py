@@ -15,6 +15,7 @@ from acfast.nn.scadnn.recipes import Recipe
 from acfast.nn.scadnn.result import judge
 from acfast.nn.scadnn.start import Start
 from acfast.nn.training import History, Progress, fit, seeded
+from acfast.phases import fast_size
 
 _SHARPENING = 1.7  # ε falls by at most this factor from stage to stage
 _EARLY_RESOLUTION, _EARLY_CHANGE, _EARLY_EPOCHS = 0.6, 1e-4, 0.3  # for the stages before the last
@@ -71,7 +72,7 @@ class Trainer:
 
     def refine(self, hold: Hold) -> None:
         """The last stage again until it converges, on about 3 times the points, to expose what lay between them."""
-        grid = self.problem.regrid([_smooth(n * 3 ** (1 / self.grid.ndim)) for n in self.grid.shape])
+        grid = self.problem.regrid([fast_size(n * 3 ** (1 / self.grid.ndim)) for n in self.grid.shape])
         recipe = self.recipe.changed(variance_weight=0, min_change=self.recipe.min_change / 100)
         self._minimise(
             recipe,
@@ -107,7 +108,7 @@ class Trainer:
         sizes = [max(resolution * max(count, least), 12) for count in widths]
         # With fewer points than weights, a network is free to ripple between the rows of a grid.
         shortage = 2 * sum(p.numel() for p in self.network.parameters()) / math.prod(sizes) if ndim > 1 else 1
-        return problem.regrid([_smooth(size * max(shortage, 1) ** (1 / ndim)) for size in sizes])
+        return problem.regrid([fast_size(size * max(shortage, 1) ** (1 / ndim)) for size in sizes])
 
     def _pretrain(self, grid: Grid, target: torch.Tensor, scale: float) -> None:
         objective = Pretraining(self.network, grid, target, scale)
@@ -166,11 +167,3 @@ class Trainer:
             exhaustive = {"tolerance_grad": 0, "tolerance_change": 0}
             return torch.optim.LBFGS(parameters, line_search_fn="strong_wolfe", **exhaustive)
         return GaussNewton(parameters, objective.outputs, objective.linearise, least_damping=min_change / 10)
-
-
-def _smooth(least: float) -> int:
-    """The next size with no prime factor above 5, which transforms quickly."""
-    size = math.ceil(least)
-    while pow(30, 40, size):
-        size += 1
-    return size
