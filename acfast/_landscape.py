@@ -245,7 +245,7 @@ class Landscape:
         second = self._on_samples(2) if len(u) > len(coarse) else second
         convex = np.isfinite(first + self._on_samples(0)) & (second >= 0)
         convex[1:] &= ~(np.diff(first) < -noise)
-        return [run for run in _runs(convex) if run.stop - run.start > 1]
+        return [run for run in _runs(convex) if first[run.stop - 1] - first[run.start] > 0]
 
     def _touch(self, branch: slice, slope: float) -> tuple[float, float]:
         """About where a line of `slope` touches a branch, and F there."""
@@ -264,16 +264,18 @@ class Landscape:
         return float(slope)
 
     def _tangent(self, left: slice, right: slice, slope: float, humps: int) -> Tangent:
-        """The common tangent of two branches. It has no barrier if it only touches where a branch breaks off."""
+        """The common tangent of two branches. It has no barrier if it only touches at infinity."""
         u = self._samples
         ends = np.array([self._touch(branch, slope)[0] for branch in (left, right)])
-        if not u[left.stop - 1] > ends[0] or not ends[1] > u[right.start]:
+        if any(ends[i] == u[i] and math.isinf(self.domain[i]) for i in (0, -1)):
             return Tangent(*ends, 0.0)
         after = np.searchsorted(u, ends)
         low, high = u[(after - 2).clip(0)], u[(after + 1).clip(max=len(u) - 1)]
         for _ in range(2):
             points = _between(low, high)
             values, first = self._at(points, 0), self._at(points, 1)
+            # Beside a kink, these points reach beyond the branch.
+            first = np.stack([np.maximum.accumulate(first[0]), np.minimum.accumulate(first[1, ::-1])[::-1]])
             for _ in range(2):
                 ends = np.array([np.interp(slope, first[i], points[i]) for i in range(2)])
                 Fa, Fb = (

@@ -21,10 +21,7 @@ class Expansion(NamedTuple):
 
     def derivative(self, u: Any, order: int) -> Any:
         x = u if (self.centre, self.unit) == (0, 1) else (u - self.centre) / self.unit
-        result = 0.0 * x
-        for term in self.terms_of(order)[::-1]:
-            result = result * x + term
-        return result
+        return _horner(self.terms_of(order), x)
 
     def terms_of(self, order: int) -> list[float]:
         """Those of a derivative by `u`."""
@@ -36,33 +33,59 @@ class Expansion(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def crossings(polynomial: Expansion, order: int, level: float) -> list[Crossing]:
-    """Round-off moves a repeated root off the real axis, so the signs between all roots' real parts decide."""
-    if not (roots := sorted({z.real for z in _roots(polynomial, order, level)})):
-        return []
-    reach = roots[-1] - roots[0] + abs(roots[0]) + polynomial.unit
-    between = [roots[0] - reach, *((a + b) / 2 for a, b in itertools.pairwise(roots)), roots[-1] + reach]
-    above = [polynomial.derivative(u, order) > level for u in between]
-    return [Crossing(u, above[i + 1]) for i, u in enumerate(roots) if above[i] != above[i + 1]]
+    """Where a derivative passes through `level`, in rising order."""
+    constant, *others = polynomial.terms_of(order) or [0.0]
+    found = _sign_changes([constant - level, *others])
+    return [Crossing(polynomial.centre + polynomial.unit * x, rising) for x, rising in found]
 
 
 @functools.lru_cache(maxsize=256)
 def expand(coefficients: tuple[float, ...]) -> Expansion:
     """`Σ coefficients[i] uⁱ` about its wells, if those lie far from 0."""
+    plain = Expansion(coefficients)
+    # Roots in a tight cluster can only be told apart from nearby.
+    nearest = min((u for order in (1, 2) for u, _ in crossings(plain, order, 0.0)), key=abs, default=0.0)
     try:
-        with np.errstate(all="ignore"):
-            # Roots in a tight cluster can only be told apart from nearby.
-            roots = _roots(plain := Expansion(coefficients), 1, 0.0)
-            nearest = min(roots, key=abs, default=0j).real
+        with np.errstate(over="ignore"):
             centre = float(np.float32(_centre(_shifted(coefficients, nearest))))
-            return _scaled(_shifted(coefficients, centre))
-    except (OverflowError, np.linalg.LinAlgError):  # its roots lie beyond the range of floats
+        return _scaled(_shifted(coefficients, centre))
+    except OverflowError:  # its roots lie beyond the range of floats
         return plain
 
 
-def _roots(polynomial: Expansion, order: int, level: float) -> list[complex]:
-    terms = polynomial.terms_of(order) or [0.0]
-    terms[0] -= level
-    return [polynomial.centre + polynomial.unit * complex(x) for x in np.roots(terms[::-1])]
+def _horner(terms: Sequence[float], x: Any) -> Any:
+    result = 0.0 * x
+    for term in terms[::-1]:
+        result = result * x + term
+    return result
+
+
+def _sign_changes(terms: list[float]) -> list[Crossing]:
+    """Between two sign changes of its derivative, a polynomial is monotone and has at most one of its own."""
+    if not any(terms[1:]):
+        return []
+    turns = [x for x, _ in _sign_changes([power * term for power, term in enumerate(terms)][1:])]
+    bound = 2.0 ** min(_log_root_size(terms) + 2, 1000)
+    values = {x: _horner(terms, x) for x in sorted({-bound, *turns, 0.0, bound})}
+    found = []
+    for low, high in itertools.pairwise(x for x, value in values.items() if value):
+        if (rising := values[high] > 0) != (values[low] > 0):
+            exact = [x for x in values if low < x < high]
+            found.append(Crossing(exact[0] if exact else _bisect(terms, low, high, rising), rising))
+    return found
+
+
+def _bisect(terms: Sequence[float], low: float, high: float, rising: bool) -> float:
+    while low < (middle := (low + high) / 2) < high and (value := _horner(terms, middle)):
+        low, high = (low, middle) if (value > 0) == rising else (middle, high)
+    return middle
+
+
+def _log_root_size(terms: Sequence[float]) -> float:
+    """The binary logarithm of half Fujiwara's bound on the roots, or 0 if they are all 0."""
+    sizes = {power: math.log2(abs(term)) for power, term in enumerate(terms) if term}
+    degree, leading = sizes.popitem()
+    return max(((size - leading) / (degree - power) for power, size in sizes.items()), default=0)
 
 
 def _centre(polynomial: Expansion) -> float:
@@ -88,12 +111,10 @@ def _shifted(coefficients: Sequence[float], centre: float) -> Expansion:
 
 
 def _scaled(polynomial: Expansion) -> Expansion:
-    """In units of Fujiwara's bound on the roots of F', unless float32 holds the terms with room to spare."""
-    sizes = {power: math.log2(abs(term)) for power, term in enumerate(polynomial.terms) if power and term}
-    if len(sizes) < 2 or all(abs(size) < 64 for size in sizes.values()):
+    """In units of the largest root of F', unless float32 holds the terms with room to spare."""
+    if all(1e-19 < abs(term) < 1e19 for term in polynomial.terms[1:] if term):
         return polynomial
-    degree, leading = sizes.popitem()
-    exponent = round(max((size - leading) / (degree - power) for power, size in sizes.items()))
+    exponent = round(_log_root_size(polynomial.terms[1:]))
     terms = [math.ldexp(term, power * exponent) for power, term in enumerate(polynomial.terms)]
     if max(map(abs, terms)) > max(map(abs, polynomial.terms)) > 1 or max(map(abs, terms)) > 2.0**120:
         return polynomial  # a negligible leading term has put one root far out

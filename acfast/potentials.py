@@ -111,8 +111,7 @@ class BulkEnergy(abc.ABC):
 
     def _sample(self, u: np.ndarray, order: int) -> np.ndarray:
         with torch.no_grad():
-            values = self.derivative(torch.from_numpy(u), order).detach().double()
-        return np.array(values.tolist()) if is_intercepted() else np.asarray(values.numpy(force=True))
+            return _to_numpy(self.derivative(torch.from_numpy(u), order))
 
     def _edge(self, end: float, other: float, like: Tensor) -> float:
         """The value nearest to one `end` of the domain at which F' and F'' are finite in the dtype of `like`."""
@@ -144,6 +143,12 @@ class _Findings:
 
     landscape: Landscape
     edges: dict[torch.dtype, Interval]
+
+
+def _to_numpy(values: Tensor) -> np.ndarray:
+    """Under `torch.func`, a tensor has values but no memory to share."""
+    values = values.detach().double()
+    return np.array(values.tolist()).reshape(values.shape) if is_intercepted() else values.numpy(force=True)
 
 
 def _span(field: Tensor) -> Interval:
@@ -179,7 +184,7 @@ class Polynomial(BulkEnergy):
         return max([0.0, *(-self.derivative(u, 2) for u in peaks)])
 
     def _expansion(self) -> Expansion:
-        return _expansion(self.code)
+        return _decode(self.code)
 
     def _crossings(self, order: int, level: float) -> list[Crossing]:
         return _polynomials.crossings(self._expansion(), order, level)
@@ -190,11 +195,15 @@ class Polynomial(BulkEnergy):
 
 @constant_when_compiled
 def _polynomial_code(coefficients: tuple[float, ...]) -> Code:
-    terms, centre, unit = _polynomials.expand(coefficients)
+    return _encode(_polynomials.expand(coefficients))
+
+
+def _encode(polynomial: Expansion) -> Code:
+    terms, centre, unit = polynomial
     return (_POLYNOMIAL, *terms) if (centre, unit) == (0, 1) else (_SHIFTED_POLYNOMIAL, centre, unit, *terms)
 
 
-def _expansion(code: Code) -> Expansion:
+def _decode(code: Code) -> Expansion:
     return (
         Expansion(tuple(code[1:])) if code[0] == _POLYNOMIAL else Expansion(tuple(code[3:]), code[1], code[2])
     )
@@ -212,7 +221,7 @@ class _Decoded(BulkEnergy):
     code: Code
 
     def derivative(self, u: Any, order: int = 1) -> Any:
-        return _expansion(self.code).derivative(u, order)
+        return _decode(self.code).derivative(u, order)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -236,7 +245,10 @@ class DoubleWell(Polynomial):
         object.__setattr__(self, "coefficients", coefficients)
         object.__setattr__(self, "wells", (low, high))
         object.__setattr__(self, "height", height)
-        object.__setattr__(self, "code", (_DOUBLE_WELL, low, high, height))
+        # The kernels' own double well has no unit, which saves an operation but limits its constants.
+        fits_float32 = 1e-12 < high - low < 1e12 and 1e-30 < scale < 1e30
+        code = (_DOUBLE_WELL, low, high, height) if fits_float32 else _encode(self._expansion())
+        object.__setattr__(self, "code", code)
 
     def __repr__(self) -> str:
         return f"DoubleWell(wells={self.wells}, height={self.height})"
@@ -285,7 +297,7 @@ class _InTorch(BulkEnergy):
     def derivative(self, u: Any, order: int = 1) -> Any:
         if isinstance(u, Tensor):
             return self._derivative(u, order)
-        return self._derivative(torch.from_numpy(np.array(u, np.float64)), order).numpy(force=True)[()]
+        return _to_numpy(self._derivative(torch.from_numpy(np.array(u, np.float64)), order))[()]
 
     @abc.abstractmethod
     def _derivative(self, u: Tensor, order: int) -> Tensor: ...

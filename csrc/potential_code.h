@@ -1,8 +1,6 @@
 // From the code of a built-in potential to what the kernels take.
 #pragma once
 
-#include <cmath>
-
 #include "arguments.h"
 
 namespace acfast {
@@ -25,10 +23,6 @@ inline Potential decode_potential(py::handle sequence) {
   Potential potential{is_well ? Potential::Form::double_well : Potential::Form::polynomial, terms};
   for (int i = 0; i < terms; ++i) potential.term[i] = code[first + i];
   if (is_shifted) potential.centre = code[1], potential.unit = code[2];
-  if (is_well) {
-    const double half = (potential.term[1] - potential.term[0]) / 2;
-    potential.centre = potential.term[0] + half, potential.unit = std::exp2(std::logb(half));
-  }
   return potential;
 }
 

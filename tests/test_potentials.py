@@ -107,9 +107,22 @@ def test_a_periodic_potential_has_the_wells_near_the_field():
     assert far.phases(False) == approx((599 * math.pi / 3, 601 * math.pi / 3))
 
 
-def test_two_parabolas_have_their_common_tangent():
-    potential = ac.Potential(lambda c: torch.minimum((c - 0.2) ** 2, (c - 0.9) ** 2) + 5 * c)
-    assert phases(ac.CahnHilliard(1, 1, potential)) == approx((0.2, 0.9))
+@pytest.mark.parametrize(
+    ("F", "expected"),
+    [
+        (lambda c: torch.minimum((c - 0.2) ** 2, (c - 0.9) ** 2) + 5 * c, (0.2, 0.9)),
+        (lambda u: torch.where(u.abs() < 1, 1 - u * u, 50 * (u.abs() - 1) ** 2) + u, (-1, 1)),
+        (lambda u: -(-9 * (u - 1) ** 2).exp() - (-9 * (u + 1) ** 2).exp(), (-1, 1)),
+        (regular(50).F, (0, 1)),
+    ],
+)
+def test_common_tangents_with_kinks_flat_tails_and_wells_at_the_ends(F, expected):
+    assert phases(ac.CahnHilliard(1, 1, ac.Potential(F))) == approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("leading", [1e-6, 1e-17, 1e-40])
+def test_a_negligible_leading_term_hides_no_well(leading):
+    assert ac.Polynomial([0, 0, -0.5, 0, 0.25, leading]).minima() == approx([-1, 1], abs=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -217,6 +230,7 @@ def test_a_spline_that_gives_its_own_derivative_is_taken():
         ac.DoubleWell((0, 1e-6), 1e9),
         ac.DoubleWell((0, 1e-9), 1e9),
         ac.DoubleWell((0, 1e8), 1e-12),
+        ac.DoubleWell((0, 1e15), 1e9),
     ],
     ids=str,
 )

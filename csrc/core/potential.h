@@ -15,7 +15,7 @@ struct Potential {
   double term[max_terms] = {};  // a double well's two minima and its barrier, or coefficients from x⁰ up
   double temperature = 0;       // the weight of `mixing` in a polynomial
 
-  // The formulas work in x = (u - centre) / unit, so that terms neither cancel nor overflow a float.
+  // A polynomial is in x = (u - centre) / unit, so that terms neither cancel nor overflow a float.
   // The unit is a power of two, and so adds no round-off.
   double centre = 0, unit = 1;
 };
@@ -42,34 +42,34 @@ struct Flat {
   }
 };
 
-// F = k/4 (x² - w²)² unit. Unlike its expansion, this does not cancel near the wells.
+// F = k/4 (v² - w²)² with v = u - centre. Unlike its expansion, this does not cancel near the wells.
 template <class T, class K = T>
 struct DoubleWell {
-  T scale, shift, w2;  // x = scale u - shift
+  T centre, w2;
   K k;
 
   ACFAST_INLINE static DoubleWell from(const Potential& p) {
-    const double scale = 1 / p.unit, w = (p.term[1] - p.term[0]) / 2 * scale;
-    return {T(scale), T(p.centre * scale), T(w * w), T(4 * p.term[2] * scale / (w * w * w * w))};
+    const double w = (p.term[1] - p.term[0]) / 2;
+    return {T(p.term[0] + w), T(w * w), T(4 * p.term[2] / (w * w * w * w))};
   }
   template <class Factor>
   ACFAST_INLINE DoubleWell<T, Factor> times(Factor factor) const {
-    return {scale, shift, w2, factor * k};
+    return {centre, w2, factor * k};
   }
   template <class V>
   ACFAST_INLINE V value(V u) const {
-    const V x = u * scale - shift, q = x * x - w2;
-    return k * (T(0.25) / scale) * q * q;
+    const V v = u - centre, q = v * v - w2;
+    return k * T(0.25) * q * q;
   }
   template <class V>
   ACFAST_INLINE V plus_slope(V sum, V u) const {
-    const V x = u * scale - shift;
-    return sum + (k * x) * (x * x - w2);
+    const V v = u - centre;
+    return sum + (k * v) * (v * v - w2);
   }
   template <class V>
   ACFAST_INLINE V curvature(V u) const {
-    const V x = u * scale - shift;
-    return (k * scale) * (T(3) * x * x - w2);
+    const V v = u - centre;
+    return k * (T(3) * v * v - w2);
   }
 };
 
@@ -83,11 +83,16 @@ ACFAST_INLINE V mixing(V u) {
 template <class T>
 struct Coefficients {
   int terms;
-  T temperature, scale, shift;    // x = scale u - shift
+  bool is_shifted;  // whether x = scale u - shift differs from u
+  T temperature, scale, shift;
   T of[3][Potential::max_terms];  // F, F' and F''
 
   ACFAST_INLINE explicit Coefficients(const Potential& p)
-      : terms(p.terms), temperature(T(p.temperature)), scale(T(1 / p.unit)), shift(T(p.centre / p.unit)) {
+      : terms(p.terms),
+        is_shifted(p.centre != 0 || p.unit != 1),
+        temperature(T(p.temperature)),
+        scale(T(1 / p.unit)),
+        shift(T(p.centre / p.unit)) {
     const double per_unit = 1 / p.unit;
     for (int i = 0; i < terms; ++i) {
       const double first = p.term[i] * i * per_unit;
@@ -124,7 +129,7 @@ struct Polynomial {
 
   template <class V>
   ACFAST_INLINE V horner(int order, V u) const {
-    const V x = u * c.scale - c.shift;
+    const V x = c.is_shifted ? u * c.scale - c.shift : u;
     V sum(c.terms > order ? c.of[order][c.terms - 1] : T(0));
     for (int i = c.terms - 2; i >= order; --i) sum = sum * x + c.of[order][i];
     return sum;
