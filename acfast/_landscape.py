@@ -120,7 +120,7 @@ class Landscape:
     @functools.cached_property
     def _first_samples(self) -> np.ndarray:
         low, high = self.span
-        within = low + (high - low) * (_FRACTIONS[:-1] + 1e-3 * math.pi) if low < high else []
+        within = low + (high - low) * (_FRACTIONS[:-1] + 1e-3 * math.pi) if low < high else np.empty(0)
         return np.unique(np.concatenate([-_RUNGS[::-1], _RUNGS, within, _ladder(self._anchor, 1e-9)]))
 
     def _end(self, inner: float, outer: float) -> float:
@@ -268,7 +268,7 @@ class Landscape:
         u = self._samples
         ends = np.array([self._touch(branch, slope)[0] for branch in (left, right)])
         if any(ends[i] == u[i] and math.isinf(self.domain[i]) for i in (0, -1)):
-            return Tangent(*ends, 0.0)
+            return Tangent(ends[0], ends[1], 0.0)
         after = np.searchsorted(u, ends)
         low, high = u[(after - 2).clip(0)], u[(after + 1).clip(max=len(u) - 1)]
         for _ in range(2):

@@ -397,27 +397,38 @@ class Potential(_InTorch):
             raise TypeError(f"F must be a function of a tensor, not {self.F!r}")
 
     def suited_to(self, field: Tensor) -> Self:
-        """F may hold tensors, such as a network's weights, that take only the device and the dtype of `field`."""
-        device, dtype, span = field.device, None, _span(field)
+        suited, dtype = self._taking_any_tensor(field)
+        landscape = Landscape(
+            suited._sample, _span(field), np.float32 if dtype is torch.float32 else np.float64
+        )
+        vars(suited).update(_kept=_Findings(landscape, {}), _is_checked=True)
+        require_differentiable(suited._autograd, landscape.span, torch.finfo(dtype).eps)
+        return suited
+
+    def _taking_any_tensor(self, field: Tensor) -> tuple[Self, torch.dtype]:
+        """A copy, and the dtype in which it computes.
+
+        F may hold tensors, such as a network's weights, that take only the device and the dtype of `field`.
+        """
+        device, dtype = field.device, None
         try:
             self.F(field.new_zeros(1, dtype=torch.float64))
         except (RuntimeError, TypeError):
             dtype = field.dtype
-        F = self.F if field.is_cpu and dtype is None else lambda u: self.F(u.to(device, dtype))
-        suited = copy.copy(self)
-        landscape = Landscape(suited._sample, span, np.float32 if dtype is torch.float32 else np.float64)
-        vars(suited).update(F=F, _kept=_Findings(landscape, {}), _is_checked=True)
-        like = torch.empty(0, dtype=torch.float64, device="cpu")
-        require_differentiable(suited._autograd, span, like, torch.finfo(dtype or like.dtype).eps)
-        return suited
+        adapted = copy.copy(self)
+        if dtype or not field.is_cpu:
+            vars(adapted)["F"] = lambda u: self.F(u.to(device, dtype))
+        return adapted, dtype or torch.float64
 
     def _landscape(self) -> Landscape:
         return super()._landscape() if self._kept else self.suited_to(torch.empty(0))._landscape()
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if not (self._is_checked or is_intercepted() or u.is_meta) and (order or u.requires_grad):
-            eps = torch.finfo(u.dtype).eps
-            vars(self)["_is_checked"] = require_differentiable(self._autograd, _span(u), u, eps)
+            adapted, dtype = self._taking_any_tensor(u)
+            vars(self)["_is_checked"] = require_differentiable(
+                adapted._autograd, _span(u), torch.finfo(dtype).eps
+            )
         return self._autograd(u, order)
 
     def _autograd(self, u: Tensor, order: int) -> Tensor:

@@ -201,6 +201,12 @@ def test_a_function_that_autograd_cannot_follow_is_refused(F, cause, dtype):
             call(ac.Potential(F))
 
 
+def test_a_narrow_term_through_numpy_is_found_at_the_field_s_values():
+    potential = ac.Potential(lambda u: u * u + torch.from_numpy(np.exp(-((u.detach().numpy() - 100) ** 2))))
+    with pytest.raises(ValueError, match="NumPy"):
+        potential.derivative(torch.full((4,), 100.0))
+
+
 def test_a_spline_that_gives_its_own_derivative_is_taken():
     class Spline(torch.autograd.Function):
         @staticmethod
@@ -216,6 +222,10 @@ def test_a_spline_that_gives_its_own_derivative_is_taken():
     potential, u = ac.Potential(lambda u: Spline.apply(u, 0)), np.linspace(-1, 1, 9)
     assert potential.derivative(u) == approx(SPLINE(u, 1))
     assert potential.minima() == approx([-1, 1], abs=1e-3)
+    for centre in np.linspace(-1.9, 1.9, 20):  # its round-off in float32 is no missing force
+        ac.Potential(lambda u: u * u + Spline.apply(u.float(), 0)).suited_to(
+            torch.tensor([centre, centre + 1e-5])
+        )
     kinked = ac.Potential(lambda u: (u - u.detach().round()).abs())
     assert kinked.derivative(u + 0.1) == approx(np.sign(u + 0.1 - np.round(u + 0.1)))
 
