@@ -6,6 +6,11 @@
 namespace acfast {
 
 ACFAST_INLINE bool in_any_lane(bool condition) { return condition; }
+ACFAST_INLINE constexpr double factorial(int k) {
+  double product = 1;
+  for (; k > 1; --k) product *= k;
+  return product;
+}
 
 // φ₁(z) = (eᶻ - 1) / z, φ₂(z) = (φ₁ - 1) / z and φ₃(z) = (φ₂ - ½) / z, for z ≤ 0.
 template <class T, class V>
@@ -34,17 +39,24 @@ struct Phi {
   static constexpr bool single = sizeof(T) == sizeof(float);
   static constexpr T largest_below_one = T(single ? 1 - 0x1p-24 : 1 - 0x1p-53);
 
-  // 1 / K! + z / (K + 1)! + ..., up to the term with Last!.
+  // 1 / K! + z / (K + 1)! + ..., up to the term with Last!. Its even and odd terms are summed side by side.
   template <int K, int Last>
-  ACFAST_INLINE static V series(const V& z, double coefficient) {
-    if constexpr (K == Last)
-      return V(T(coefficient));
+  ACFAST_INLINE static V series(const V& z) {
+    const V square = z * z;
+    return every_other_term<K, Last>(square) + z * every_other_term<K + 1, Last>(square);
+  }
+
+  template <int K, int Last>
+  ACFAST_INLINE static V every_other_term(const V& square) {
+    constexpr T coefficient = T(1 / factorial(K));
+    if constexpr (K + 2 > Last)
+      return V(coefficient);
     else
-      return T(coefficient) + z * series<K + 1, Last>(z, coefficient / (K + 1));
+      return coefficient + square * every_other_term<K + 2, Last>(square);
   }
 
   ACFAST_INLINE static Phi by_series(const V& z) {
-    const V third = series<3, single ? 11 : 19>(z, 1.0 / 6), second = T(0.5) + z * third;
+    const V third = series<3, single ? 11 : 19>(z), second = T(0.5) + z * third;
     return {T(1) + z * second, second, third};
   }
 
@@ -53,7 +65,7 @@ struct Phi {
   ACFAST_INLINE static Phi by_formulas(const V& z) {
     constexpr int doublings = single ? 4 : 5;
     const V lowest(T(single ? -17 : -37)), x = T(1.0 / (1 << doublings)) * select(z < lowest, lowest, z);
-    V m = x * series<1, single ? 6 : 11>(x, 1);
+    V m = x * series<1, single ? 6 : 11>(x);
     ACFAST_UNROLL
     for (int i = 0; i < doublings; ++i) m = m * (m + T(2));
     const V inverse = V(1) / z, first = m * inverse, second = (first - T(1)) * inverse;

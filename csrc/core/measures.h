@@ -17,7 +17,7 @@ struct Measures {
 };
 
 // A step has failed if any of its measures is not finite, or `witness`, which is some other result of it.
-inline Measures nan_if_failed(const Measures& m, double witness = 0) {
+ACFAST_INLINE Measures nan_if_failed(const Measures& m, double witness = 0) {
   const double sum = m.error + m.peak + m.variation + m.range + m.level + m.drift + m.extra[0] + m.extra[1];
   return std::isfinite(sum + witness) ? m : Measures{NAN, NAN, NAN, NAN, NAN, NAN, {NAN, NAN}};
 }

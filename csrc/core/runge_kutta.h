@@ -93,14 +93,14 @@ struct ModalTotals {
   double variation = 0, estimate[Program::estimates] = {};  // sums of squares
   Extremes<double> state, error;                            // at the points
 
-  void include(const ModalTotals& part) {
+  ACFAST_INLINE void include(const ModalTotals& part) {
     mean += part.mean, mean_change += part.mean_change, variation += part.variation;
     for (int i = 0; i < Program::estimates; ++i) estimate[i] += part.estimate[i];
     state.include(part.state), error.include(part.error);
   }
 
   // `witness` is mode 0 of the new N, to which every point contributes.
-  Measures measures(Index points, double witness) const {
+  ACFAST_INLINE Measures measures(Index points, double witness) const {
     const double share = 1 / sqrt(double(points));
     const auto norm = [=](double squares) { return share * sqrt(squares); };
     return nan_if_failed({norm(estimate[0]),

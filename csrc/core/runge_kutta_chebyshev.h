@@ -21,19 +21,21 @@ namespace acfast {
 
 // The vectors of a step: u and f(u) in one pair, their new values in the other, and two differences.
 struct ChebyshevVectors {
-  static constexpr int count = 6;
+  static constexpr int count = 6, first_scratch = 4;
   int state;
 
   ACFAST_INLINE int rate() const { return state + 1; }
   ACFAST_INLINE int new_state() const { return state ^ 2; }
   ACFAST_INLINE int new_rate() const { return new_state() + 1; }
-  ACFAST_INLINE static int difference(int j) { return 4 + j % 2; }
+
+  // The vector that holds Dⱼ. For D₀ and D₁, which are multiples of f(u), that is the rate.
+  ACFAST_INLINE int difference(int j) const { return j < 2 ? rate() : first_scratch + j % 2; }
 
   // Until the new pair is written, it holds F'(u) and a stage's change of p. At the end, p of the new state
   // takes the place of a difference.
   ACFAST_INLINE int derivative() const { return new_state(); }
   ACFAST_INLINE int potential_change() const { return new_rate(); }
-  ACFAST_INLINE static int new_potential() { return difference(0); }
+  ACFAST_INLINE int new_potential() const { return first_scratch; }
 };
 
 // Stage j. It finds Dⱼ₋₁ as `scale` times the vector `newer`, and may write over `older`.
@@ -52,9 +54,7 @@ struct ChebyshevStep {
   ACFAST_INLINE static constexpr Index coefficient_count(Index stages) { return 4 * stages - 3; }
 
   ACFAST_INLINE ChebyshevStage stage(int j, ChebyshevVectors at) const {
-    const auto place = [&](int i) {
-      return i < 2 ? at.rate() : i == stages ? at.new_state() : at.difference(i);
-    };
+    const auto place = [&](int i) { return i == stages ? at.new_state() : at.difference(i); };
     const auto scale = [&](int i) { return i == 0 ? 0 : i == 1 ? coefficients[0] * h : 1; };
     const double* const row = coefficients + coefficient_count(j - 1);
     return {place(j - 1),          place(j - 2), place(j),   scale(j - 1),       row[0] * scale(j - 1),
@@ -123,26 +123,36 @@ inline Grid without_flux(Grid grid) {
   return grid;
 }
 
+// Of a step's changes as they were rounded, and of the new state.
+struct MassBalance {
+  double excess = 0, squares = 0;
+  Extremes<double> state;
+
+  ACFAST_INLINE void include(const MassBalance& part) {
+    excess += part.excess, squares += part.squares, state.include(part.state);
+  }
+};
+
 // Rounding u + D loses the changes below half a unit in the last place, and where a field moves slowly it
 // loses the same ones in every step. So that a conserved mean does not drift, evenly spaced points each give
-// back one unit of the `excess`, which is the sum of the changes as they were rounded. Where those points
-// start, and which way their count is rounded, is drawn from a hash of the step, and so has no bias.
+// back one unit of the excess. Where those points start, and which way their count is rounded, is drawn from
+// a hash of the step's squares, and so has no bias.
 template <class T>
 struct MassCorrection {
   Index count = 0;
   double offset = 0, spacing = 0;
   T amount = 0;
 
-  // `largest` is the new state's largest magnitude, and `seed` any number that differs from step to step.
-  ACFAST_INLINE MassCorrection(double excess, double largest, double seed, Index points) {
-    int exponent;
-    frexp(largest, &exponent);
+  ACFAST_INLINE MassCorrection(const MassBalance& balance, Index points) {
+    const double excess = balance.excess;
+    int exponent = 0;
+    frexp(balance.state.magnitude(), &exponent);
     const double last_place = ldexp(1.0, exponent - std::numeric_limits<T>::digits);
     const double unit = last_place * ceil(abs(excess) / last_place / double(points)),
                  units = abs(excess) / unit;
     if (!(units <= double(points))) return;  // there is no excess, or the step has failed
     std::uint64_t bits;
-    memcpy(&bits, &seed, sizeof bits);
+    memcpy(&bits, &balance.squares, sizeof bits);
     for (int i = 0; i < 2; ++i) bits = (bits ^ bits >> 32) * 0x9e3779b97f4a7c15;
     count = Index(units + double(bits >> 48) * 0x1p-16);
     offset = double(bits >> 32 & 0xffff) * 0x1p-16, spacing = double(points) / double(count);
@@ -163,13 +173,13 @@ struct PointTotals {
   double error_squares = 0, changes = 0, values = 0, value_squares = 0;
   Extremes<double> state, error;
 
-  void include(const PointTotals& part) {
+  ACFAST_INLINE void include(const PointTotals& part) {
     error_squares += part.error_squares, changes += part.changes;
     values += part.values, value_squares += part.value_squares;
     state.include(part.state), error.include(part.error);
   }
 
-  Measures measures(Index points, double origin) const {
+  ACFAST_INLINE Measures measures(Index points, double origin) const {
     const double n = double(points), mean = values / n;
     return nan_if_failed({sqrt(error_squares / n),
                           error.magnitude(),

@@ -1,10 +1,10 @@
 // Runge-Kutta steps on the modes: of lines a bundle at a time, and of other grids slab by slab.
 #include <mutex>
-#include <optional>
 
 #include "cpu/exponentials.h"
 #include "cpu/mean.h"
 #include "cpu/steps.h"
+#include "cpu/sums.h"
 
 namespace acfast {
 
@@ -59,15 +59,10 @@ class Parts {
         mean(grid),
         scale_(orthonormal<T>(grid)),
         F_(potential) {
-    const auto locate = [&](const Combination& from, Terms<T>& to) {
-      for (; to.terms < from.terms; ++to.terms) {
-        const auto [weight, vector, coefficient] = from.term[to.terms];
-        to.term[to.terms] = {weight < 0 ? -1 : weight * weight_stride, vector * at.vector.item_stride,
-                             T(coefficient)};
-      }
-    };
-    for (int s = 0; s < program.stages; ++s) locate(program.stage[s].sum, stage_[s]);
-    for (int e = 0; e < Program::estimates; ++e) locate(program.estimate[e], estimate_[e]);
+    for (int s = 0; s < program.stages; ++s)
+      stage_[s].locate(program.stage[s].sum, weight_stride, at.vector.item_stride);
+    for (int e = 0; e < Program::estimates; ++e)
+      estimate_[e].locate(program.estimate[e], weight_stride, at.vector.item_stride);
   }
 
   bool measures_stage(int s) const { return measures && s == program.stages - 1; }
@@ -129,7 +124,7 @@ class Parts {
   // Adds a span's squares of the estimates, and writes its error from `error` on.
   ACFAST_NOINLINE void estimate(const Member<T>& m, Span span, T* error, ModalTotals& totals) const {
     for (int e = 0; e < Program::estimates; ++e) {
-      if (e > 0 && estimate_[e].terms == 0) continue;
+      if (e > 0 && estimate_[e].empty()) continue;
       Register<double> squares{};
       for_each_sum(estimate_[e], m, span, [&](Index i, auto lanes, auto sum) ACFAST_LAMBDA {
         if (e == 0) lanes.store(error + i, sum);
@@ -149,29 +144,19 @@ class Parts {
   }
 
  private:
-  // Calls `visit(i, lanes, sum)` for mode i of a span. Four registers share the cost of reading the terms.
-  template <class Visit>
-  ACFAST_INLINE void for_each_sum(const Terms<T>& terms, const Member<T>& m, Span span, Visit visit) const {
-    constexpr int W = width<T>;
+  // Calls `visit(i, lanes, sum)` for mode i of a span.
+  template <class Sum, class Visit>
+  ACFAST_INLINE void for_each_sum(const Sum& sum, const Member<T>& m, Span span, Visit visit) const {
     const Index run = at.folding.folds() ? at.folding.size[0] : span.size;
-    for (Index first = 0; first < span.size; first += run) {
-      const T *const weights = m.weights + at.folding(span.begin + first), *const vectors =
-                                                                               m.vectors + span.begin + first;
-      const auto one = [&](Index i, auto lanes) ACFAST_LAMBDA {
-        const auto in = [=](const T* array) ACFAST_LAMBDA {
-          return [=](Index offset) ACFAST_LAMBDA { return lanes.load(array + i + offset); };
-        };
-        visit(first + i, lanes, terms.template sum<T>(in(weights), in(vectors)));
-      };
-      Index i = 0;
-      for (; i + 4 * W <= run; i += 4 * W) one(i, Lanes<T, 4 * W>{});
-      for (; i < run; i += W) one(i, Lanes<T>{int(std::min<Index>(W, run - i))});
-    }
+    for (Index first = 0; first < span.size; first += run)
+      sum.for_each(m.weights + at.folding(span.begin + first), m.vectors + span.begin + first, run,
+                   [=](Index i, auto lanes, auto x) ACFAST_LAMBDA { visit(first + i, lanes, x); });
   }
 
   T scale_;
   Formula<T> F_;
-  Terms<T> stage_[Program::max_stages], estimate_[Program::estimates];
+  LocatedSum<T, StageGroupings> stage_[Program::max_stages];
+  LocatedSum<T, EstimateGroupings> estimate_[Program::estimates];
 };
 
 // Takes the lines of one bundle through all stages, while they are in the cache.

@@ -48,8 +48,7 @@ class ChebyshevStepper {
         vectors_(vectors),
         at_(at),
         team_(team),
-        first_(first),
-        shares_(blocks_.count()) {}
+        first_(first) {}
 
   void step(Index member, const ChebyshevStep& step, Measures* measures) {
     member_ = member;
@@ -80,7 +79,7 @@ class ChebyshevStepper {
   }
 
  private:
-  T* vector(int number) const { return vectors_(number, number < at_.difference(0) ? member_ : first_); }
+  T* vector(int number) const { return vectors_(number, number < at_.first_scratch ? member_ : first_); }
 
   template <class Visit>
   void for_each_block(Visit visit) {
@@ -92,17 +91,16 @@ class ChebyshevStepper {
 
   // Sums `share(first point, count)` over parts of the member, which its size alone decides.
   template <class Share>
-  PointTotals add_up(Share share) {
-    const Index parts = Index(shares_.size()), points = grid_.points(), size = divide_up(points, parts);
-    team_.split(parts, [&](int, Index begin, Index end) {
-      for (Index i = begin; i < end; ++i) {
-        const Index first = std::min(i * size, points);
-        shares_[i] = share(first, std::min(size, points - first));
-      }
+  auto add_up(Share share) {
+    constexpr Index size = 8192;
+    const Index points = grid_.points();
+    if (points <= size) return share(0, points);
+    std::vector<decltype(share(0, 0))> shares(divide_up(points, size));
+    team_.split(Index(shares.size()), [&](int, Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) shares[i] = share(i * size, std::min(size, points - i * size));
     });
-    PointTotals totals;
-    for (const PointTotals& part : shares_) totals.include(part);
-    return totals;
+    for (std::size_t i = 1; i < shares.size(); ++i) shares[0].include(shares[i]);
+    return shares[0];
   }
 
   ACFAST_NOINLINE void find_derivative(const Box& box) const {
@@ -173,17 +171,16 @@ class ChebyshevStepper {
   void correct_mass() {
     const T* const u = vector(at_.state);
     T* const new_u = vector(at_.new_state());
-    const PointTotals totals = add_up([=](Index first, Index count) ACFAST_NOINLINE {
+    const MassBalance balance = add_up([=](Index first, Index count) ACFAST_NOINLINE {
       Register<double> changes{}, squares{};
       Extremes<Pack<T>> state;
       for_each_pack<T>(count, [&](Index i, auto lanes) ACFAST_LAMBDA {
         const auto x = lanes.load(new_u + first + i), change = x - lanes.load(u + first + i);
         add_lanes(changes, change), add_squares(squares, change), include(state, x, lanes);
       });
-      return PointTotals{0, total(changes), 0, total(squares), over_lanes(state), {}};
+      return MassBalance{total(changes), total(squares), over_lanes(state)};
     });
-    const MassCorrection<T> correction(totals.changes, totals.state.magnitude(), totals.value_squares,
-                                       grid_.points());
+    const MassCorrection<T> correction(balance, grid_.points());
     for (Index i = 0; i < correction.count; ++i) new_u[correction.point(i)] += correction.amount;
   }
 
@@ -214,7 +211,6 @@ class ChebyshevStepper {
   Team& team_;
   const Index first_;
   Index member_ = 0;
-  std::vector<PointTotals> shares_;
 };
 
 }  // namespace

@@ -18,32 +18,56 @@ void for_each(Device& device, Index members, Index size, const Job& job) {
   device.launch(each_kernel<Job>, {divide_up(members * size, block_size), block_size}, members, size, job);
 }
 
+// `Totals` consists of doubles, starts out empty, and can `include` another of its kind.
+template <class Totals>
+__device__ Totals over_warp(Totals totals) {
+  constexpr int count = sizeof(Totals) / sizeof(double);
+  for (int distance = warp / 2; distance > 0; distance /= 2) {
+    double numbers[count];
+    memcpy(numbers, &totals, sizeof totals);
+    ACFAST_UNROLL
+    for (int k = 0; k < count; ++k) numbers[k] = __shfl_xor_sync(all_lanes, numbers[k], distance);
+    Totals other;
+    memcpy(static_cast<void*>(&other), numbers, sizeof other);
+    totals.include(other);
+  }
+  return totals;
+}
+
 // Each warp adds up one share of a member.
-template <int Count, class Job>
+template <class Totals, class Job>
 struct AddShare {
   Job job;
   Index size, shares;
-  double* parts;
+  Totals* out;
 
   __device__ void operator()(Index m, Index thread) const {
-    double sums[Count] = {};
-    for (Index i = thread; i < size; i += shares * warp) job(m, i, sums);
-    ACFAST_UNROLL
-    for (int k = 0; k < Count; ++k) {
-      const double sum = warp_sum(sums[k]);
-      if (thread % warp == 0) parts[(Count * m + k) * shares + thread / warp] = sum;
-    }
+    Totals totals;
+    for (Index i = thread; i < size; i += shares * warp) job(m, i, totals);
+    totals = over_warp(totals);
+    if (thread % warp == 0) out[m * shares + thread / warp] = totals;
   }
 };
 
-// `Count` sums for each member, to which `job(member, i, sums)` adds the terms of entry i.
-template <int Count, class Job>
-const double* sum_each(Device& device, Index members, Index size, const Job& job) {
-  const Index shares = std::min(divide_up(size, 4 * warp), divide_up(4096, members)), count = Count * members;
-  double *const totals = device.scratch<double>(count * (1 + shares)), *const parts = totals + count;
-  for_each(device, members, shares * warp, AddShare<Count, Job>{job, size, shares, parts});
-  device.launch(total_kernel<double>, {divide_up(count * warp, block_size), block_size}, parts, count, shares,
-                1.0, false, Field<double>{totals, 1});
+template <class Totals>
+struct IncludeShare {
+  const Totals* parts;
+  Index shares;
+
+  __device__ void operator()(Index m, Index i, Totals& totals) const {
+    totals.include(parts[m * shares + i]);
+  }
+};
+
+// The totals of each member, to which `job(member, i, totals)` adds entry i.
+template <class Totals, class Job>
+const Totals* total_each(Device& device, Index members, Index size, const Job& job) {
+  const Index shares = std::min(divide_up(size, 4 * warp), divide_up(4096, members));
+  Totals *const parts = device.scratch<Totals>(members * (shares + 1)), *const totals =
+                                                                            parts + members * shares;
+  for_each(device, members, shares * warp, AddShare<Totals, Job>{job, size, shares, parts});
+  if (shares == 1) return parts;
+  for_each(device, members, warp, AddShare<Totals, IncludeShare<Totals>>{{parts, shares}, shares, 1, totals});
   return totals;
 }
 

@@ -2,10 +2,11 @@
 //
 // Along one axis, mode k is a X(k) + ā X(-k), where X is the FFT of the reordered points and a is
 // exp(-iθ) / √2, for the mode's angle θ. Several axes multiply out to one term for each choice of signs.
+#include <vector>
+
 #include "core/complex.h"
-#include "cuda/each.h"
 #include "cuda/reordering.h"
-#include "step_kernels.h"
+#include "cuda/steps.h"
 
 namespace acfast {
 
@@ -47,7 +48,7 @@ struct Reorder {
   }
 };
 
-// The same way there and back, with a stage's slope taken between.
+// The same way there and back, with a stage's F' taken between.
 template <class T>
 struct React {
   Grid grid;
@@ -128,58 +129,114 @@ struct Mix {
 };
 
 template <class T>
-__device__ T sum(const Combination& combination, const Vectors<T>& at, Index m, Index i) {
+__device__ T sum(const Combination& combination, const Operands<T>& at, Index m, Index i) {
   const Index alike = at.folding(i);
-  return combination.sum<T>([&](int w) { return w < 0 ? T(1) : at.weight(w, m)[alike]; },
-                            [&](int v) { return at.vector(v, m)[i]; });
+  return combination.sum<T>([&](Index w) { return at.weight(int(w), m)[alike]; },
+                            [&](Index v) { return at.vector(int(v), m)[i]; });
 }
 
 template <class T>
 struct Combine {
-  Stage stage;
-  Vectors<T> at;
+  Combination combination;
+  Operands<T> at;
+  Field<T> out;
 
-  __device__ void operator()(Index m, Index i) const {
-    at.vector(stage.result(), m)[i] = sum(stage.change, at, m, i);
+  __device__ void operator()(Index m, Index i) const { out[m][i] = sum(combination, at, m, i); }
+};
+
+// Mode i of the constant field of unit length.
+__device__ double constant_mode(const Grid& grid, Index i) {
+  const Entry k(grid, i, grid.axis[0].size);
+  double product = 1;
+  ACFAST_UNROLL
+  for (int a = 0; a < 3; ++a)
+    product *= constant_mode(grid.axis[a], k.at[a], [](double x) { return sine(x); });
+  return product;
+}
+
+template <class T>
+struct Project {
+  Grid grid;
+  Field<const T> old_state, state;
+
+  __device__ void operator()(Index m, Index i, ModalTotals& totals) const {
+    const double constant = constant_mode(grid, i), x = state[m][i];
+    totals.mean += constant * x, totals.mean_change += constant * (x - old_state[m][i]);
   }
 };
 
-// Of the error, and of the modes other than the mean.
 template <class T>
 struct AddSquares {
-  Combination error;
-  int state;
-  Vectors<T> at;
+  Grid grid;
+  const ModalTotals* projections;
+  Field<const T> state, error;
+  Combination extra[2];
+  Operands<T> at;
 
-  __device__ void operator()(Index m, Index i, double* sums) const {
-    const double e = sum(error, at, m, i), v = i > 0 ? at.vector(state, m)[i] : T(0);
-    sums[0] += e * e, sums[1] += v * v;
+  __device__ void operator()(Index m, Index i, ModalTotals& totals) const {
+    const auto square = [](double x) { return x * x; };
+    totals.variation += square(state[m][i] - projections[m].mean * constant_mode(grid, i));
+    totals.estimate[0] += square(error[m][i]);
+    totals.estimate[1] += square(sum(extra[0], at, m, i));
+    totals.estimate[2] += square(sum(extra[1], at, m, i));
+  }
+};
+
+// The points are in the FFT's order, and have its signs.
+template <class T>
+struct IncludePoint {
+  Grid grid;
+  Field<const T> points;
+
+  __device__ void operator()(Index m, Index i, Extremes<double>& extremes) const {
+    const Image place = reordered<3>(grid, Entry(grid, i, grid.axis[0].size).at);
+    extremes.include(double(T(place.sign) * points[m][place.index]));
   }
 };
 
 template <class T>
-struct Report {
-  int start, state;
-  Vectors<T> at;
-  const double* totals;
+struct Measure {
+  const ModalTotals *projections, *squares;
+  const Extremes<double>*state, *error;
+  Field<const T> nonlinear;
+  Index points;
 
-  __device__ void operator()(Index m, Index) const {
-    at.errors[m] = relative_error(totals[2 * m], totals[2 * m + 1], *at.vector(start, m),
-                                  *at.vector(state, m), at.floor);
+  __device__ Measures operator()(Index m) const {
+    ModalTotals totals = projections[m];
+    totals.include(squares[m]);
+    totals.state = state[m], totals.error = error[m];
+    return totals.measures(points, nonlinear.data ? *nonlinear[m] : 0);
   }
 };
 
+// A row whose step is negative stays as it is.
 template <class T>
 struct Weigh {
-  Exponentials formula;
-  T h;
+  StepLengths h;
   Stack<const T> rates;
   Stack<T> out;
 
   __device__ void operator()(Index m, Index i) const {
-    formula.evaluate<T>(-h * rates(0, m)[i], rates(1, m)[i], [&](int w, T x) { out(w, m)[i] = x; });
+    if (h[m] < 0) return;
+    exponential_weights<T>(T(-h[m]) * rates(0, m)[i], rates(1, m)[i], [&](int w, T x) { out(w, m)[i] = x; });
   }
 };
+
+template <class T>
+void weigh(Device& device, Index members, Index modes, StepLengths h, Stack<const T> rates, Stack<T> out) {
+  for_each(device, out.member_stride ? members : 1, modes, Weigh<T>{upload(device, h, members), rates, out});
+}
+
+template <class T>
+void refresh(Device& device, Index members, const WeightCache<T>& cache, StepLengths h,
+             const Operands<T>& at) {
+  std::vector<double> wanted(h.stride ? members : 1);
+  for (Index m = 0; m < Index(wanted.size()); ++m) wanted[m] = cache.lacks(h, m) ? h[m] : -1;
+  if (*std::max_element(wanted.begin(), wanted.end()) < 0) return;
+  weigh(device, members, at.folding.modes(), {wanted.data(), h.stride}, cache.rates, at.weight);
+  for (Index m = 0; m < Index(wanted.size()); ++m)
+    if (wanted[m] > 0) cache.note(h, m);
+}
 
 // Both transforms, with the points left in the FFT's order.
 template <class T>
@@ -193,15 +250,16 @@ class Transforms {
 
   Device device;
   const Grid grid;
-  const Field<T> points;  // what `forward` reads
+  const Field<T> points;  // what `forward` reads, and free for other uses in between
 
   template <class Job>
   void for_each_point(const Job& job) {
     for_each(device, members_, grid.points(), job);
   }
 
-  void forward(Field<T> modes, Field<const T> forcing = {}) {
-    for_each_point(Unmix<T>{grid, static_cast<const Complex<T>*>(device.host.fft()), forcing, modes});
+  // The job that writes the modes of `points`.
+  Unmix<T> forward(Field<T> modes, Field<const T> forcing = {}) {
+    return {grid, static_cast<const Complex<T>*>(device.host.fft()), forcing, modes};
   }
 
   Field<const T> inverse(Field<const T> modes) {
@@ -220,35 +278,56 @@ template <class T>
 void Kernels<T>::transform(const Launch& launch, Field<const T> u, Field<T> out, bool inverse) {
   Transforms<T> fft(launch);
   fft.for_each_point(Reorder<T>{fft.grid, inverse ? fft.inverse(u) : u, inverse ? out : fft.points, inverse});
-  if (!inverse) fft.forward(out);
+  if (!inverse) fft.for_each_point(fft.forward(out));
 }
 
 template <class T>
-void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Vectors<T>& at,
-                                   const Potential& potential) {
+void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Operands<T>& at,
+                                 const WeightCache<T>& cache, StepLengths h, const Potential& potential,
+                                 Measures* measures) {
   Transforms<T> fft(launch);
+  const Grid& grid = fft.grid;
+  const Index points = grid.points();
+  const Members members(fft.device, launch.members, h);
+  const auto vector = [&](int number) { return number < 0 ? Field<T>{} : at.vector[number]; };
+  const auto extremes = [&](Field<const T> u) {
+    return members.total_each<Extremes<double>>(points, IncludePoint<T>{grid, u});
+  };
+  refresh(fft.device, launch.members, cache, h, at);
+  members.rest(at.vector, program.start, points);
+
+  const Extremes<double>* state_extremes = nullptr;
   for (int s = 0; s < program.stages; ++s) {
     const Stage& stage = program.stage[s];
-    fft.for_each_point(Combine<T>{stage, at});
-    if (stage.slope < 0) continue;
-    const Field<T> points = stage.points < 0 ? Field<T>{} : at.vector[stage.points];
-    fft.for_each_point(React<T>{fft.grid, Formula<T>(potential), program.adjoint,
-                                fft.inverse(at.vector[stage.result()]), fft.points, points});
-    fft.forward(at.vector[stage.slope], at.forcing[s]);
+    const Field<T> modes = stage.state < 0 ? fft.points : at.vector[stage.state];
+    members.for_each(points, Combine<T>{stage.sum, at, modes});
+    if (stage.nonlinear < 0) continue;
+    const Field<const T> stage_points = fft.inverse(modes);
+    members.for_each(points, React<T>{grid, Formula<T>(potential), program.adjoint, stage_points, fft.points,
+                                      vector(stage.points)});
+    if (measures && s == program.stages - 1) state_extremes = extremes(stage_points);
+    members.for_each(points, fft.forward(at.vector[stage.nonlinear], at.forcing[s]));
   }
-  if (program.error.terms == 0) return;
+  if (!measures) return;
 
-  const int state = program.stage[program.stages - 1].result();
-  const double* const totals =
-      sum_each<2>(fft.device, launch.members, fft.grid.points(), AddSquares<T>{program.error, state, at});
-  for_each(fft.device, launch.members, 1, Report<T>{program.start, state, at, totals});
+  const Field<const T> state = at.vector[program.last().state];
+  const Field<T> error = fft.points;
+  if (!state_extremes) state_extremes = extremes(fft.inverse(state));
+  members.for_each(points, Combine<T>{program.estimate[0], at, error});
+  const auto* const projections =
+      members.total_each<ModalTotals>(points, Project<T>{grid, at.vector[program.start], state});
+  const auto* const squares = members.total_each<ModalTotals>(
+      points, AddSquares<T>{grid, projections, state, error, {program.estimate[1], program.estimate[2]}, at});
+  members.report(Measure<T>{projections, squares, state_extremes, extremes(fft.inverse(error)),
+                            vector(program.last().nonlinear), points},
+                 measures);
 }
 
 template <class T>
-void StepKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> out, double h,
-                                    Exponentials formula) {
+void StepKernels<T>::exponentials(const Launch& launch, Stack<const T> rates, Stack<T> weights,
+                                  StepLengths h) {
   Device device(launch);
-  for_each(device, launch.members, launch.grid.points(), Weigh<T>{formula, T(h), rates, out});
+  weigh(device, launch.members, launch.grid.points(), h, rates, weights);
 }
 
 template struct Kernels<float>;
