@@ -31,9 +31,7 @@ struct ChebyshevVectors {
   // The vector that holds Dⱼ. For D₀ and D₁, which are multiples of f(u), that is the rate.
   ACFAST_INLINE int difference(int j) const { return j < 2 ? rate() : first_scratch + j % 2; }
 
-  // Until the new pair is written, it holds F'(u) and a stage's change of p. At the end, p of the new state
-  // takes the place of a difference.
-  ACFAST_INLINE int derivative() const { return new_state(); }
+  // For Cahn-Hilliard, these two take a stage's change of p, and at the end p of the new state.
   ACFAST_INLINE int potential_change() const { return new_rate(); }
   ACFAST_INLINE int new_potential() const { return first_scratch; }
 };
@@ -62,17 +60,35 @@ struct ChebyshevStep {
   }
 };
 
-// F'(u + d) - F'(u). `derivative()` gives F'(u), which a step finds once.
-template <class Formula, class V, class Derivative>
-ACFAST_INLINE V derivative_change(const Formula& F, V u, V d, Derivative derivative) {
-  return F.plus_slope(V(0) - derivative(), u + d);
+// The same as `atanh`. A back end may have a quicker way for small arguments.
+template <class V>
+ACFAST_INLINE V atanh_near_zero(const V& x) {
+  return atanh(x);
 }
 
-// A double well's has the factor d, and needs no F'(u).
-template <class T, class V, class Derivative>
-ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, V d, Derivative) {
-  const V v = u - F.centre, thrice = T(3) * v;
-  return (F.k * d) * (d * (thrice + d) + (thrice * v - F.w2));
+// F'(u + d) - F'(u), in forms that have the factor d, and so do not cancel.
+template <class V>
+ACFAST_INLINE V derivative_change(Flat, V, V) {
+  return V(0);
+}
+
+template <class T, class V>
+ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, V d) {
+  const V x = u * F.scale - F.shift, thrice = T(3) * x, dx = F.scale * d;
+  return (F.k * dx) * (dx * (thrice + dx) + (thrice * x - F.w2));
+}
+
+// Horner's scheme at x also gives the coefficients of the divided difference, and
+// atanh(u + d) - atanh(u) = atanh(d / (1 - u² - u d)).
+template <class T, class V>
+ACFAST_INLINE V derivative_change(const Polynomial<T>& F, V u, V d) {
+  const Coefficients<T>& c = F.c;
+  const V x = u * c.scale - c.shift, dx = c.scale * d, moved = x + dx;
+  V partial(c.of[1][c.terms - 1]), divided(0);
+  for (int i = c.terms - 2; i >= 1; --i)
+    divided = divided * moved + partial, partial = partial * x + c.of[1][i];
+  if (c.temperature == 0) return F.k * (dx * divided);
+  return F.k * (dx * divided + c.temperature * atanh_near_zero(d / ((T(1) - u) * (T(1) + u) - u * d)));
 }
 
 // What a stage computes at one point, on a grid that has zero on its walls.
@@ -92,10 +108,9 @@ struct StageAtPoint {
         keep(T(s.keep)) {}
 
   // p(u + Dⱼ₋₁) - p(u)
-  template <class Formula, class V, class Derivative>
-  ACFAST_INLINE V potential_change(const Formula& F, const Star<V, D>& newer, V u,
-                                   Derivative derivative) const {
-    return derivative_change(F, u, scale * newer.centre, derivative) - gradient_term.laplacian(newer);
+  template <class Formula, class V>
+  ACFAST_INLINE V potential_change(const Formula& F, const Star<V, D>& newer, V u) const {
+    return derivative_change(F, u, scale * newer.centre) - gradient_term.laplacian(newer);
   }
 
   // w h (f(u + Dⱼ₋₁) - f(u)), from the change of p at a point for Allen-Cahn, and around it for

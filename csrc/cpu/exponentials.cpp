@@ -1,22 +1,9 @@
 #include "cpu/exponentials.h"
 
 #include "cpu/buffer.h"
-#include "cpu/pack.h"
+#include "cpu/steps.h"
 
 namespace acfast::cpu {
-
-template <class Mask>
-ACFAST_INLINE bool in_any_lane(const Mask& mask) {
-  auto either = mask.part[0];
-  for (const auto& part : mask.part) either |= part;
-#if defined(__AVX2__) && ACFAST_REGISTER_BYTES == 32
-  return _mm256_movemask_ps(__m256(either));
-#else
-  auto any = either[0];
-  for (std::size_t i = 1; i < sizeof(either) / sizeof(any); ++i) any |= either[i];
-  return any;
-#endif
-}
 
 namespace {
 

@@ -6,6 +6,26 @@
 #include "cpu/steps.h"
 #include "cpu/team.h"
 
+namespace acfast::cpu {
+
+// Over one step, atanh u seldom changes by so much that its series will not do.
+template <class T, int N>
+ACFAST_INLINE Pack<T, N> atanh_near_zero(const Pack<T, N>& x) {
+  const Pack<T, N> square = x * x, fourth = square * square;
+  constexpr int last = sizeof(T) == sizeof(float) ? 9 : 17;
+  Pack<T, N> lower = T(1) / T(last - 2), upper = T(1) / T(last);  // the terms from x³ and from x⁵ on
+  ACFAST_UNROLL
+  for (int k = last - 4; k >= 5; k -= 4)
+    lower = lower * fourth + T(1) / T(k - 2), upper = upper * fourth + T(1) / T(k);
+  const Pack<T, N> series = x + (x * square) * (lower + square * upper);
+  const auto large = Pack<T, N>(T(1) / 64) < square;
+  if (in_any_lane(large)) [[unlikely]]
+    return select(large, atanh(x), series);
+  return series;
+}
+
+}  // namespace acfast::cpu
+
 namespace acfast {
 
 using namespace cpu;
@@ -33,17 +53,17 @@ ACFAST_INLINE void include(Extremes<Pack<T>>& extremes, const Pack<T, N>& x, Lan
 }
 
 // The steps of one team's members.
-template <class T, int D, class Formula>
+template <class T, int D>
 class ChebyshevStepper {
  public:
   // The differences of all its members lie in those of the member `first`, which then stay in the cache.
-  ChebyshevStepper(const Grid& grid, const Formula& F, const GradientFlow& flow, Stack<T> vectors,
-                   ChebyshevVectors at, Team& team, Index first)
+  ChebyshevStepper(const Grid& grid, const GradientFlow& flow, Stack<T> vectors, ChebyshevVectors at,
+                   Team& team, Index first)
       : grid_(grid),
         linear_(grid.homogeneous()),
         closed_(without_flux(grid)),
         blocks_(grid),
-        F_(F),
+        F_(flow.potential),
         flow_(flow),
         vectors_(vectors),
         at_(at),
@@ -53,25 +73,25 @@ class ChebyshevStepper {
   void step(Index member, const ChebyshevStep& step, Measures* measures) {
     member_ = member;
     const double mobility = flow_.mobility[member], kappa = flow_.kappa[member];
-    if (!std::is_same_v<Formula, DoubleWell<T>>)
-      for_each_block([&](const Box& box) { find_derivative(box); });
-    for (int j = 2; j <= step.stages; ++j) {
-      const ChebyshevStage stage = step.stage(j, at_);
-      const StageAtPoint<T, D> formula(linear_, stage, mobility, kappa);
-      if (flow_.conserved) {
-        for_each_block([&](const Box& box) { find_potential_change(box, stage, formula); });
-        for_each_block([&](const Box& box) { conserved_stage(box, stage, formula); });
-      } else {
-        for_each_block([&](const Box& box) { local_stage(box, stage, formula); });
+    F_.visit([&](const auto F) {
+      for (int j = 2; j <= step.stages; ++j) {
+        const ChebyshevStage stage = step.stage(j, at_);
+        const StageAtPoint<T, D> formula(linear_, stage, mobility, kappa);
+        if (flow_.conserved) {
+          for_each_block([&](const Box& box) { find_potential_change(box, F, stage, formula); });
+          for_each_block([&](const Box& box) { conserved_stage(box, stage, formula); });
+        } else {
+          for_each_block([&](const Box& box) { local_stage(box, F, stage, formula); });
+        }
       }
-    }
-    if (flow_.conserved) {
-      correct_mass();
-      for_each_block([&](const Box& box) { find_potential(box, 1, kappa, at_.new_potential()); });
-      for_each_block([&](const Box& box) { find_conserved_rate(box, mobility); });
-    } else {
-      for_each_block([&](const Box& box) { find_potential(box, -mobility, kappa, at_.new_rate()); });
-    }
+      if (flow_.conserved) {
+        correct_mass();
+        for_each_block([&](const Box& box) { find_potential(box, F, 1, kappa, at_.new_potential()); });
+        for_each_block([&](const Box& box) { find_conserved_rate(box, mobility); });
+      } else {
+        for_each_block([&](const Box& box) { find_potential(box, F, -mobility, kappa, at_.new_rate()); });
+      }
+    });
     if (!measures) return;
     const PointTotals totals =
         add_up([&](Index begin, Index size) { return measure(begin, size, T(step.h)); });
@@ -103,22 +123,6 @@ class ChebyshevStepper {
     return shares[0];
   }
 
-  ACFAST_NOINLINE void find_derivative(const Box& box) const {
-    const View<T> u = view(grid_, vector(at_.state)), out = view(grid_, vector(at_.derivative()));
-    for_each_point<T>(box, [=, F = F_](Point p, auto lanes) ACFAST_LAMBDA {
-      lanes.store(out[p], F.plus_slope(typename decltype(lanes)::V(0), lanes.load(u[p])));
-    });
-  }
-
-  // A function of (offset, star of the newer difference, lanes).
-  ACFAST_INLINE auto potential_change(const StageAtPoint<T, D>& formula) const {
-    return [formula, F = F_, u = vector(at_.state), derivative = vector(at_.derivative())](
-               Index i, const auto& newer, auto lanes) ACFAST_LAMBDA {
-      return formula.potential_change(F, newer, lanes.load(u + i),
-                                      [=]() ACFAST_LAMBDA { return lanes.load(derivative + i); });
-    };
-  }
-
   // A function of (offset, change of p, newer difference, lanes).
   ACFAST_INLINE auto put_result(const ChebyshevStage& stage, const StageAtPoint<T, D>& formula) const {
     return [formula, older = vector(stage.older), u = vector(at_.state), rate = vector(at_.rate()),
@@ -128,20 +132,25 @@ class ChebyshevStepper {
     };
   }
 
-  ACFAST_NOINLINE void local_stage(const Box& box, const ChebyshevStage& stage,
+  template <class Form>
+  ACFAST_NOINLINE void local_stage(const Box& box, const Form F, const ChebyshevStage& stage,
                                    const StageAtPoint<T, D>& formula) const {
+    const T* const u = vector(at_.state);
+    const auto put = put_result(stage, formula);
     for_each_offset<D>(linear_, vector(stage.newer), box,
-                       [change = potential_change(formula), put = put_result(stage, formula)](
-                           Index i, const auto& newer, auto lanes)
-                           ACFAST_LAMBDA { put(i, change(i, newer, lanes), newer.centre, lanes); });
+                       [=](Index i, const auto& newer, auto lanes) ACFAST_LAMBDA {
+                         put(i, formula.potential_change(F, newer, lanes.load(u + i)), newer.centre, lanes);
+                       });
   }
 
-  ACFAST_NOINLINE void find_potential_change(const Box& box, const ChebyshevStage& stage,
+  template <class Form>
+  ACFAST_NOINLINE void find_potential_change(const Box& box, const Form F, const ChebyshevStage& stage,
                                              const StageAtPoint<T, D>& formula) const {
+    T *const u = vector(at_.state), *const out = vector(at_.potential_change());
     for_each_offset<D>(linear_, vector(stage.newer), box,
-                       [change = potential_change(formula), out = vector(at_.potential_change())](
-                           Index i, const auto& newer, auto lanes)
-                           ACFAST_LAMBDA { lanes.store(out + i, change(i, newer, lanes)); });
+                       [=](Index i, const auto& newer, auto lanes) ACFAST_LAMBDA {
+                         lanes.store(out + i, formula.potential_change(F, newer, lanes.load(u + i)));
+                       });
   }
 
   ACFAST_NOINLINE void conserved_stage(const Box& box, const ChebyshevStage& stage,
@@ -153,11 +162,13 @@ class ChebyshevStepper {
   }
 
   // Writes `factor` times p of the new state.
-  ACFAST_NOINLINE void find_potential(const Box& box, double factor, double kappa, int out) const {
+  template <class Form>
+  ACFAST_NOINLINE void find_potential(const Box& box, const Form F, double factor, double kappa,
+                                      int out) const {
     for_each_offset<D>(grid_, vector(at_.new_state()), box,
-                       [F = F_.times(T(factor)), diffusion = Diffusion<T, D>(grid_, -factor * kappa),
+                       [G = F.times(T(factor)), diffusion = Diffusion<T, D>(grid_, -factor * kappa),
                         out = vector(out)](Index i, const auto& u, auto lanes) ACFAST_LAMBDA {
-                         lanes.store(out + i, F.plus_slope(diffusion.laplacian(u), u.centre));
+                         lanes.store(out + i, G.plus_slope(diffusion.laplacian(u), u.centre));
                        });
   }
 
@@ -204,7 +215,7 @@ class ChebyshevStepper {
 
   const Grid grid_, linear_, closed_;  // with the walls' values, with zero on them, and with no flux
   const Blocks blocks_;
-  const Formula F_;
+  const Formula<T> F_;
   const GradientFlow& flow_;
   const Stack<T> vectors_;
   const ChebyshevVectors at_;
@@ -231,10 +242,10 @@ void StepKernels<T>::chebyshev_step(const Launch& launch, std::span<const Chebys
   const double work = 2 * double(grid.points());
   Watch watch(launch);
   Team everyone(watch, launch.threads, work * stages * (1 + flow.conserved));
-  with_formulas<T>(grid, flow.potential, [&]<class Formula>(auto D, const Formula F) {
+  with_dimension(grid, [&](auto D) {
     everyone.share(Index(moving.size()), work, [&](Team& team, Index begin, Index end) {
       if (begin == end) return;
-      ChebyshevStepper<T, D, Formula> stepper(grid, F, flow, vector, at, team, moving[begin]);
+      ChebyshevStepper<T, D> stepper(grid, flow, vector, at, team, moving[begin]);
       for (Index i = begin; i < end; ++i) stepper.step(moving[i], steps[moving[i]], measures);
     });
   });

@@ -6,6 +6,19 @@
 
 namespace acfast::cpu {
 
+template <class Mask>
+ACFAST_INLINE bool in_any_lane(const Mask& mask) {
+  auto either = mask.part[0];
+  for (const auto& part : mask.part) either |= part;
+#if defined(__AVX2__) && ACFAST_REGISTER_BYTES == 32
+  return _mm256_movemask_ps(__m256(either));
+#else
+  auto any = either[0];
+  for (std::size_t i = 1; i < sizeof(either) / sizeof(any); ++i) any |= either[i];
+  return any;
+#endif
+}
+
 // Of `count` lanes from `first` on.
 template <class V>
 Extremes<double> over_lanes(const Extremes<V>& extremes, Index first = 0, Index count = V::lanes) {

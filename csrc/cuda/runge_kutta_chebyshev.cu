@@ -19,15 +19,6 @@ struct Problem {
   Formula<T> F;
 };
 
-template <class T>
-struct Derivative {
-  Problem<T> p;
-
-  __device__ void operator()(Index m, Index i) const {
-    p.vector(p.at.derivative(), m)[i] = p.F.slope(p.vector(p.at.state, m)[i]);
-  }
-};
-
 // A stage of Allen-Cahn is one stencil, and one of Cahn-Hilliard is the other two.
 enum class Stencil { local_stage, potential_change, conserved_stage };
 
@@ -53,9 +44,7 @@ struct RunStage {
             .result(rate_change, V::load(place(newer)), V::load(place(older)), V::load(place(p.at.rate())), u)
             .store(place(out));
       };
-      const auto potential_change = [&](const auto F) {
-        return formula.potential_change(F, star, u, [&] { return V::load(place(p.at.derivative())); });
-      };
+      const auto potential_change = [&](const auto F) { return formula.potential_change(F, star, u); };
       if (Kind == Stencil::local_stage) put(formula.rate_change(p.F.visit(potential_change)));
       if (Kind == Stencil::potential_change)
         p.F.visit(potential_change).store(place(p.at.potential_change()));
@@ -174,7 +163,6 @@ void StepKernels<T>::chebyshev_step(const Launch& launch, std::span<const Chebys
     Walker<T>(device, job.grid, launch.members).map(vector[of], job, {vector[0], vector[1]});
   };
 
-  if (flow.potential.form != Potential::Form::double_well) members.for_each(points, Derivative<T>{p});
   for (int j = 2; j <= most_stages; ++j) {
     if (flow.conserved) {
       stencil(at.difference(j - 1), RunStage<T, Stencil::potential_change>{p, linear, j});
