@@ -15,23 +15,36 @@ namespace acfast::cpu {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
+namespace {
+
 #if defined(__SSE2__)
-FlushSubnormals::FlushSubnormals() : saved_(_mm_getcsr()) { _mm_setcsr(unsigned(saved_) | 0x8040); }
-FlushSubnormals::~FlushSubnormals() { _mm_setcsr(unsigned(saved_)); }
+constexpr std::uint64_t flush_bits = 0x8040;
+std::uint64_t read_mode() { return _mm_getcsr(); }
+void write_mode(std::uint64_t mode) { _mm_setcsr(unsigned(mode)); }
 #elif defined(__aarch64__)
-FlushSubnormals::FlushSubnormals() {
-  asm volatile("mrs %0, fpcr" : "=r"(saved_));
-  asm volatile("msr fpcr, %0" : : "r"(saved_ | 1 << 24));
+constexpr std::uint64_t flush_bits = 1 << 24;
+std::uint64_t read_mode() {
+  std::uint64_t mode;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
 }
-FlushSubnormals::~FlushSubnormals() { asm volatile("msr fpcr, %0" : : "r"(saved_)); }
+void write_mode(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #else
-FlushSubnormals::FlushSubnormals() = default;
-FlushSubnormals::~FlushSubnormals() = default;
+constexpr std::uint64_t flush_bits = 0;
+std::uint64_t read_mode() { return 0; }
+void write_mode(std::uint64_t) {}
 #endif
+
+}  // namespace
+
+FloatingPointMode::FloatingPointMode(std::uint64_t mode) : saved_(read_mode()) { write_mode(mode); }
+FloatingPointMode::~FloatingPointMode() { write_mode(saved_); }
+FloatingPointMode FloatingPointMode::flushing() { return FloatingPointMode(read_mode() | flush_bits); }
 
 void Watch::check() {
   if (!stopped_ && std::this_thread::get_id() == caller_ && Clock::now() > next_) {
-    // Asking takes the GIL, so a short call never does.
+    // Asking takes the GIL, so a short call never does. It also runs Python's signal handlers.
+    const auto mode = callers_mode();
     if (next_ != Clock::time_point{} && host_.interrupted()) stop();
     next_ = Clock::now() + 100ms;
   }
@@ -59,9 +72,10 @@ void Team::fork(Index count, const std::function<void(int, Index, Index)>& body,
       watch_.stop();
     }
   };
+  const auto inherited = watch_.callers_mode();
 #pragma omp parallel num_threads(size_)
   {
-    const FlushSubnormals flush;
+    const auto mode = FloatingPointMode::flushing();
     const int thread = omp_get_thread_num(), threads = omp_get_num_threads();
     const Index begin = count * thread / threads, end = count * (thread + 1) / threads;
     if (begin < end) guarded([&] { body(thread, begin, end); });

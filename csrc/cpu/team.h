@@ -10,15 +10,23 @@
 
 namespace acfast::cpu {
 
-// Treats subnormals as zero on this thread while it lives. Decaying recurrences make them, and some
-// processors take a hundred cycles over each.
-class FlushSubnormals {
+// Sets this thread's floating-point mode while it lives.
+class FloatingPointMode {
  public:
-  FlushSubnormals();
-  ~FlushSubnormals();
+  // The present mode, but with subnormals taken for zero. Decaying recurrences make them, and some processors
+  // take a hundred cycles over each.
+  static FloatingPointMode flushing();
+
+  FloatingPointMode(const FloatingPointMode&) = delete;
+  ~FloatingPointMode();
+
+  // The mode that this one replaced.
+  FloatingPointMode previous() const { return FloatingPointMode(saved_); }
 
  private:
-  std::uint64_t saved_ = 0;
+  explicit FloatingPointMode(std::uint64_t mode);
+
+  std::uint64_t saved_;
 };
 
 // Lets every thread of a call learn of Ctrl-C, which only the calling thread may ask about.
@@ -28,12 +36,16 @@ class Watch {
   void check();  // throws Interrupted
   void stop() { stopped_ = true; }
 
+  // The calling thread flushes subnormals during a call. It has to stop that wherever it runs code that is
+  // not a kernel's, or may start a thread, which would inherit the mode and keep it.
+  FloatingPointMode callers_mode() const { return mode_.previous(); }
+
  private:
   Host& host_;
   std::atomic<bool> stopped_ = false;
   std::thread::id caller_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point next_{};
-  FlushSubnormals flush_;
+  FloatingPointMode mode_ = FloatingPointMode::flushing();
 };
 
 class Team {
