@@ -1,5 +1,7 @@
 """From the arrays and numbers that users pass to tensors, and back."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,7 +14,7 @@ from acfast.grid import Grid, require_grid
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 PerMember = float | Tensor | np.ndarray
-"""One number for the whole batch, or an array of the batch shape."""
+"""One number for the whole batch, or an array of the batch shape, or of its first or last axes."""
 
 _NATIVE = {torch.float32, torch.float64}
 _NATIVE_NUMPY = {np.dtype(np.float32), np.dtype(np.float64)}
@@ -54,11 +56,12 @@ def as_field(u: Any, grid: Grid, name: str = "u") -> Tensor:
     field = u if type(u) is Tensor and u.dtype in _NATIVE else as_tensor(name, u)
     if type(grid) is not Grid:
         require_grid(grid)
-    if tuple(field.shape)[-grid.ndim :] != grid.shape:
+    shape = field.shape
+    if grid.ndim == 1 and shape and shape[-1] == grid.size:
+        return field  # on a short line, even the slice below would show
+    if tuple(shape)[-grid.ndim :] != grid.shape:
         expected = ", ".join(map(str, grid.shape))
-        raise ValueError(
-            f"{name} must have the shape (*batch, {expected}) of its grid, not {tuple(field.shape)}"
-        )
+        raise ValueError(f"{name} must have the shape (*batch, {expected}) of its grid, not {tuple(shape)}")
     return field
 
 
@@ -75,13 +78,38 @@ def as_parameter(name: str, value: Any, field: Tensor, grid: Grid) -> float | Te
     values, batch = as_tensor(name, value), field.shape[: -grid.ndim]
     if is_readable(values) and not bool(((values >= 0) & values.isfinite()).all()):
         raise ValueError(f"{name} must be finite and at least 0 for every member")
-    if values.ndim > len(batch) or any(
-        n not in (1, m) for n, m in zip(values.shape[::-1], batch[::-1], strict=False)
-    ):
+    if not _fits((values := aligned(name, values, batch)).shape, batch):
         raise ValueError(
             f"{name} must be a number or have the batch shape {tuple(batch)}, not {tuple(values.shape)}"
         )
     return values.to(field.device, torch.float32 if field.is_mps else torch.float64).expand(batch)
+
+
+def aligned(name: str, values: Tensor, batch: Sequence[int], core: int = 0, grows: bool = False) -> Tensor:
+    """`values`, ready to broadcast against `batch`. Its last `core` axes are no batch axes.
+
+    With fewer axes than the batch, it may belong to the first of them, as an `eps` for each member does in a run
+    of shape (members, frames), or to the last, as broadcasting has it. It goes where it fits, and is refused if
+    it fits both. If the batch `grows`, broadcasting may also stretch the batch's own axes of length 1.
+    """
+    shape = tuple(values.shape)[: values.ndim - core]
+    missing = len(batch) - len(shape)
+    if missing <= 0 or math.prod(shape) == 1 or not _fits(shape, batch[: len(shape)]):
+        return values
+    if not _fits(shape, batch, grows):
+        return values[(slice(None),) * len(shape) + (None,) * missing]
+    own, new = [":"] * len(shape), ["None"] * missing
+    raise ValueError(
+        f"{name} of shape {tuple(values.shape)} fits both the first and the last axes of the batch shape "
+        f"{tuple(batch)}; write {name}[{', '.join(own + new)}] for the first, such as the members of a run, "
+        f"or {name}[{', '.join(new + own)}] for the last, such as its frames"
+    )
+
+
+def _fits(shape: Sequence[int], batch: Sequence[int], grows: bool = False) -> bool:
+    """Whether `shape` broadcasts to `batch`."""
+    pairs = zip(shape[::-1], batch[::-1], strict=False)
+    return len(shape) <= len(batch) and all(n in (1, m) or (grows and m == 1) for n, m in pairs)
 
 
 def result_dtype(original: Any, field: Tensor) -> torch.dtype:

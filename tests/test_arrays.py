@@ -182,5 +182,48 @@ def test_parameters_of_any_kind():
     assert np.array_equal(ops.energy(u.numpy(), GRID, torch.full((2, 3), 2.0)), expected)
 
 
+WITH_A_PARAMETER = {
+    "energy": lambda u, p: ops.energy(u, GRID, p),
+    "chemical_potential": lambda u, p: ops.chemical_potential(u, GRID, p),
+    "resolvent": lambda u, p: ops.resolvent(u, GRID, p),
+    "imex_step by eps": lambda u, p: ops.imex_step(u, GRID, p, 0.1),
+    "imex_step by dt": lambda u, p: ops.imex_step(u, GRID, 1.0, p),
+    "tridiagonal_solve": lambda u, p: ops.tridiagonal_solve(
+        ones := u.new_ones(GRID.size), 3 + p[..., None] * ones, ones, u.flatten(-GRID.ndim)
+    ),
+}
+
+
+@pytest.mark.parametrize("call", WITH_A_PARAMETER.values(), ids=WITH_A_PARAMETER)
+def test_a_parameter_goes_to_the_batch_axes_that_it_fits(call):
+    values = torch.tensor([0.1, 0.2, 0.3], dtype=torch.float64)
+
+    def assert_belongs_to(axis, parameter, *batch):
+        u = oracle.field(GRID, *batch)
+        apart = [call(part, value) for part, value in zip(u.unbind(axis), values, strict=True)]
+        assert_close(call(u, parameter), torch.stack(apart, axis))
+
+    assert_belongs_to(0, values, 3, 4)
+    assert_belongs_to(0, values, 3, 2, 4)
+    assert_belongs_to(1, values, 4, 3)
+    assert_belongs_to(1, values[None, :], 2, 3, 4)
+    assert_belongs_to(0, values[:, None], 3, 3)
+    assert_belongs_to(1, values[None, :], 3, 3)
+    u = oracle.field(GRID, 3, 3)
+    assert torch.equal(call(u, values[:1]), call(u, values[0]))
+    with pytest.raises(ValueError, match=r"fits both .* \(3, 3\); write \w+\[:, None\] .* \w+\[None, :\]"):
+        call(u, values)
+    with pytest.raises(ValueError, match=r"\[:, :, None\] .*\[None, :, :\]"):
+        call(oracle.field(GRID, 3, 3, 2), values[:, None])
+
+
+@pytest.mark.parametrize("frames", [2, 5, 7])
+def test_the_energy_of_a_run_with_an_eps_for_each_member(frames):
+    grid, eps = ac.Grid(32), torch.linspace(0.05, 0.1, 5, dtype=torch.float64)
+    run = ac.simulate(ac.AllenCahn(eps), grid, oracle.field(grid, 5), frames - 1, save_every=1)
+    assert_close(ops.energy(run.u, grid, eps[:, None] if frames == 5 else eps), run.energy)
+    assert_close(ops.energy(run.u[:, :1], grid, eps), run.energy[:, :1])
+
+
 def test_a_list_is_taken_as_an_array():
     assert ops.laplacian([0, 1, 0], ac.Grid(3, spacing=1)).tolist() == [1, -2, 1]

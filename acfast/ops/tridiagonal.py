@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from acfast._arrays import Array, as_tensor
+from acfast._arrays import Array, aligned, as_tensor
 from acfast.ops import _plain
 from acfast.ops._operator import Operator
 from acfast.ops._results import evaluate
@@ -17,8 +17,9 @@ def tridiagonal_solve(
 ) -> Array:
     """The `x` with `lower[i] x[i-1] + diagonal[i] x[i] + upper[i] x[i+1] = rhs[i]`. `out` may be `rhs`.
 
-    All four have the shape `(*batch, n)`, or batch axes that broadcast. `lower[0]` and `upper[-1]` count only
-    if `cyclic`, where they wrap around. Rows are pivoted, so the matrix need not be diagonally dominant.
+    All four have the shape `(*batch, n)`, or batch axes that broadcast as a parameter's do.
+    `lower[0]` and `upper[-1]` count only if `cyclic`, where they wrap around. Rows are pivoted, so the matrix
+    need not be diagonally dominant.
     """
     if not isinstance(cyclic, bool):
         raise TypeError(f"cyclic must be True or False, not {cyclic!r}")
@@ -35,20 +36,23 @@ def tridiagonal_solve(
         if band.device != right.device:
             raise ValueError(f"{name} must be on the device {right.device} of rhs, not on {band.device}")
     if any(t.shape != right.shape or t.dtype != right.dtype for t in tensors):
-        tensors = _broadcast(tensors)
+        tensors = _broadcast(list(given), tensors)
     return evaluate(TRIDIAGONAL, rhs, out, *tensors, cyclic)
 
 
-def _broadcast(tensors: list[Tensor]) -> list[Tensor]:
+def _broadcast(names: list[str], tensors: list[Tensor]) -> list[Tensor]:
+    ndim = max(t.ndim for t in tensors)
     try:
-        shape = torch.broadcast_shapes(*(t.shape for t in tensors))
+        batch = torch.broadcast_shapes(*(t.shape[:-1] for t in tensors if t.ndim == ndim))
+        ready = [aligned(name, t, batch, core=1, grows=True) for name, t in zip(names, tensors, strict=True)]
+        shape = torch.broadcast_shapes(*(t.shape for t in ready))
     except RuntimeError:
         shapes = ", ".join(str(tuple(t.shape)) for t in tensors)
         raise ValueError(
             f"lower, diagonal, upper and rhs must have shapes that broadcast, not {shapes}"
         ) from None
     dtype = torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
-    return [t.to(dtype).expand(shape) for t in tensors]
+    return [t.to(dtype).expand(shape) for t in ready]
 
 
 def _shifted(x: Tensor, shift: int, cyclic: bool) -> Tensor:
