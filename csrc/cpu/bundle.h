@@ -3,14 +3,11 @@
 #pragma once
 
 #include "cpu/buffer.h"
+#include "cpu/lone_line.h"
 #include "cpu/transform.h"
 #include "cpu/transpose.h"
 
 namespace acfast::cpu {
-
-enum class Space { points, modes };
-
-inline Space other(Space space) { return space == Space::points ? Space::modes : Space::points; }
 
 // The ways in which lines can lie in memory. Each moves `run` consecutive entries of all its lines at once.
 namespace layout {
@@ -85,14 +82,35 @@ struct OneRow {
 
 }  // namespace layout
 
-// `count` lines, `apart` from each other, whose entries are `stride` apart. One of the two is 1.
+// `count` lines, `apart` from each other, whose entries are `stride` apart.
 template <class T>
 struct LineSet {
   const T* first;
   Index stride, apart, count;
 };
 
-// Between `load` and `store` it holds points or, in the place of modes, the FFT's frequencies.
+// How the lines along an axis are transformed: side by side, one in each lane, or one at a time.
+template <class T>
+struct AxisPlan {
+  Index length = 0;
+  std::shared_ptr<const Transform<T>> side_by_side;
+  std::shared_ptr<const LoneLine<T>> lone;
+
+  AxisPlan() = default;
+  // For `count` lines at hand, which are `contiguous` if each lies along memory.
+  AxisPlan(const Axis& axis, Index count, bool contiguous) : length(axis.size) {
+    if (LoneLine<T>::suits(length, count, contiguous))
+      lone = cached_plan<LoneLine<T>>(axis);
+    else
+      side_by_side = Transform<T>::along(axis);
+  }
+
+  // The most lines in a bundle.
+  Index capacity() const { return lone ? 1 : Transform<T>::lanes; }
+};
+
+// Between `load` and `store` it holds points or modes, in an order of its own. In the place of modes it may
+// hold the FFT's frequencies, so that a `map` of those has to be a scaling.
 template <class T>
 class Bundle {
   using Point = layout::Point<T>;
@@ -103,42 +121,57 @@ class Bundle {
   using Lines = LineSet<T>;
 
   Bundle() = default;
-  Bundle(const Transform<T>& transform, Index length)
-      : transform_(&transform),
-        length_(length),
-        rows_(storage_.reserve(length * lanes)),
-        scratch_(work_.reserve(transform.scratch_size())) {}
+  explicit Bundle(const AxisPlan<T>& plan)
+      : transform_(plan.side_by_side.get()),
+        lone_(plan.lone.get()),
+        length_(plan.length),
+        capacity_(plan.capacity()),
+        size_(round_up(length_ * capacity_, lanes)),
+        rows_(storage_.reserve(size_ + (lone_ ? lone_->scratch_size() : transform_->scratch_size()))),
+        scratch_(rows_ + size_) {}
+
+  Index capacity() const { return capacity_; }
 
   void load(const Lines& lines, Space space) {
+    if (lone_) return copy_line(lines.first, lines.stride, rows_, 1), pad();
     with_layout(lines, [&](const auto from) ACFAST_NOINLINE { move<true>(from, space); });
   }
   void store(const Lines& lines, Space space) {
+    if (lone_) return copy_line(rows_, 1, const_cast<T*>(lines.first), lines.stride);
     with_layout(lines, [&](const auto to) ACFAST_NOINLINE { move<false>(to, space); });
   }
 
   // Orthonormal, times the root of the length.
   void transform(Space to) {
+    if (lone_) return lone_->transform(rows_, to, scratch_), pad();
     to == Space::modes ? transform_->to_frequencies(rows_, scratch_)
                        : transform_->from_frequencies(rows_, scratch_);
   }
 
   template <class Function>
   ACFAST_INLINE void map(Function function) {
-    for (T *row = rows_, *const end = row + length_ * lanes; row != end; row += lanes)
+    for (T *row = rows_, *const end = row + size_; row != end; row += lanes)
       function(V::load(row)).store(row);
   }
 
   // The same for a `function` of its own points and those of `others`.
   template <class Function>
   ACFAST_INLINE void map(const Lines& others, Function function) {
-    T* const own = std::exchange(rows_, spare_.reserve(length_ * lanes));
+    T* const own = std::exchange(rows_, spare_.reserve(size_));
     load(others, Space::points);
     const T* const other = std::exchange(rows_, own);
-    for (Index i = 0; i < length_ * lanes; i += lanes)
-      function(V::load(own + i), V::load(other + i)).store(own + i);
+    for (Index i = 0; i < size_; i += lanes) function(V::load(own + i), V::load(other + i)).store(own + i);
   }
 
  private:
+  void copy_line(const T* from, Index from_stride, T* to, Index to_stride) const {
+    if (from_stride == 1 && to_stride == 1) return void(std::copy_n(from, length_, to));
+    for (Index i = 0, n = length_; i < n; ++i) to[i * to_stride] = from[i * from_stride];
+  }
+
+  // The lanes beyond the end of a lone line repeat its last entry.
+  void pad() { std::fill(rows_ + length_, rows_ + size_, rows_[length_ - 1]); }
+
   template <class Use>
   void with_layout(const Lines& lines, Use use) const {
     T* const first = const_cast<T*>(lines.first);
@@ -186,8 +219,9 @@ class Bundle {
   }
 
   const Transform<T>* transform_ = nullptr;
-  Index length_ = 0;
-  Buffer<T> storage_, work_, spare_;
+  const LoneLine<T>* lone_ = nullptr;
+  Index length_ = 0, capacity_ = 0, size_ = 0;
+  Buffer<T> storage_, spare_;
   T *rows_ = nullptr, *scratch_ = nullptr;
 };
 

@@ -4,15 +4,12 @@
 
 namespace acfast::cpu {
 
-namespace {
-
 bool is_prime(Index n) {
   for (Index p = 2; p * p <= n; ++p)
     if (n % p == 0) return false;
   return n > 2;
 }
 
-// 1, g, g², ... modulo the prime n, for a g that reaches every residue but 0.
 std::vector<Index> generator_powers(Index n) {
   std::vector<Index> powers;
   for (Index g = 2; Index(powers.size()) < n - 1; ++g) {
@@ -21,6 +18,8 @@ std::vector<Index> generator_powers(Index n) {
   }
   return powers;
 }
+
+namespace {
 
 template <class T>
 Complex<T> rounded(Complex<double> z) {
@@ -72,6 +71,7 @@ void Fft<T>::prepare_rader(Index n) {
     kernel.push_back(root_of_unity<double>(frequencies[j + 1], n));
   }
   append_filter(kernel, 1 / double(n - 1));
+  filter_[0] = {T(-1 / double(n - 1)), 0};  // the roots' exact sum, since every mode would share its error
 }
 
 template <class T>

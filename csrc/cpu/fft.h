@@ -5,6 +5,12 @@
 
 namespace acfast::cpu {
 
+// Whether n is an odd prime.
+bool is_prime(Index n);
+
+// 1, g, g², ... modulo the prime n, for a g that reaches every residue but 0.
+std::vector<Index> generator_powers(Index n);
+
 // In place and unnormalised, with points and modes in whatever order suits the method.
 template <class T>
 class Fft {

@@ -1,104 +1,68 @@
 #include "cpu/lone_line.h"
 
+#include "cpu/transpose.h"
+
 namespace acfast::cpu {
 
+namespace {
+
+// The even points forwards, then the odd ones backwards and times `sign`: the FFT's input between walls.
 template <class T>
-LoneLine<T>::Plan::Plan(const Axis& axis)
-    : axis(axis), rows(axis.size / W), down(rows), across(W), row_of(rows) {
-  for (Index i = 0; i < rows; ++i) row_of[down.frequencies[i]] = i;
-  for (int l = 0; l < W; ++l) first_mode[l] = across.frequency(l) * rows;
-  for (Index i = 0; i < axis.size; ++i) {
-    const Complex<T> root = root_of_unity<T>(i / rows * (i % rows), axis.size), half = mode_phase<T>(axis, i);
-    twiddle[0].push_back(root.re), twiddle[1].push_back(root.im);
-    phase[0].push_back(2 * half.re), phase[1].push_back(2 * half.im);
+void fold(const T* points, T* line, Index n, T sign) {
+  constexpr int W = width<T>;
+  Index i = 0;
+  for (Pack<T> even, odd; i + 2 * W <= n; i += 2 * W) {
+    const auto both = unzip(Pack<T, 2 * W>::load(points + i));
+    even.part[0] = both.part[0], odd.part[0] = both.part[1];
+    even.store(line + i / 2), (sign * reversed(odd)).store(line + n - W - i / 2);
   }
+  for (; i < n; ++i) line[folded(i, n)] = i % 2 ? sign * points[i] : points[i];
 }
 
 template <class T>
-LoneLine<T>::LoneLine(const Plan& plan)
-    : plan_(plan), rows_(storage_.reserve(plan.rows + plan.down.scratch_size())) {}
-
-template <class T>
-const T* LoneLine<T>::in_order(const T* points) {
-  if (plan_.axis.periodic()) return points;
-  const Index n = plan_.axis.size;
-  T* const reordered = reordered_.reserve(n);
-  for (Index i = 0; i < n; i += 2)
-    reordered[folded(i, n)] = points[i], reordered[folded(i + 1, n)] = points[i + 1];
-  return reordered;
-}
-
-template <class T>
-void LoneLine<T>::load(const LineSet<T>& line, Space space) {
-  if ((space_ = space) == Space::modes) return move_modes<true>(const_cast<T*>(line.first));
-  const T* const points = in_order(line.first);
-  for (Index i = 0; i < plan_.rows; ++i) rows_[i] = {V::load(points + plan_.down.points[i] * W), 0};
-}
-
-template <class T>
-void LoneLine<T>::store(const LineSet<T>& line, Space space) {
-  T* const out = const_cast<T*>(line.first);
-  if (space == Space::modes) return move_modes<false>(out);
-  const Index n = plan_.axis.size;
-  T* const points = plan_.axis.periodic() ? out : reordered_.reserve(n);
-  for (Index i = 0; i < plan_.rows; ++i) rows_[i].re.store(points + plan_.down.points[i] * W);
-  if (points == out) return;
-  for (Index i = 0; i < n; i += 2) out[i] = points[folded(i, n)], out[i + 1] = points[folded(i + 1, n)];
-}
-
-// They make up the second half of the FFT's order.
-template <class T>
-void LoneLine<T>::negate_odd_points() {
-  for (Index i = 0; i < plan_.rows && plan_.axis.sign() < 0; ++i) {
-    const Index even = plan_.axis.size / 2 - plan_.down.points[i] * W;
-    rows_[i].re = select(V::first(even), rows_[i].re, -rows_[i].re);
+void unfold(const T* line, T* points, Index n, T sign) {
+  constexpr int W = width<T>;
+  Index i = 0;
+  for (; i + 2 * W <= n; i += 2 * W) {
+    const Pack<T> odd = sign * reversed(Pack<T>::load(line + n - W - i / 2));
+    zip<Pack<T, 2 * W>>(Pack<T>::load(line + i / 2), odd).store(points + i);
   }
+  for (; i < n; ++i) points[i] = i % 2 ? sign * line[folded(i, n)] : line[folded(i, n)];
+}
+
+}  // namespace
+
+template <class T>
+typename LoneLine<T>::Method LoneLine<T>::choose(const Axis& axis) {
+  const Index n = axis.size;
+  const MatrixShape factored = FourStep<T>::choose(n), prime = Rader<T>::choose(n),
+                    padded = Chirp<T>::choose(n);
+  if (factored < padded) return FourStep<T>(axis, factored);
+  if (prime < padded) return Rader<T>(axis, prime);
+  return Chirp<T>(axis, padded);
 }
 
 template <class T>
-void LoneLine<T>::transform(Space to) {
-  Point* const scratch = rows_ + plan_.rows;
-  if ((space_ = to) == Space::modes) return negate_odd_points(), plan_.down.forward(rows_, scratch);
-  plan_.down.inverse(rows_, scratch);
-  for (Index i = 0; i < plan_.rows; ++i) rows_[i].im = 0;
-  negate_odd_points();
+LoneLine<T>::LoneLine(const Axis& axis) : axis_(axis), method_(choose(axis)) {}
+
+template <class T>
+Index LoneLine<T>::scratch_size() const {
+  return folded_size() +
+         2 * W * std::visit([](const auto& method) { return method.scratch_size(); }, method_);
 }
 
-// W frequencies of `down` at a time come into the lanes. The last block steps back, if it has to.
 template <class T>
-template <bool Load>
-void LoneLine<T>::move_modes(T* modes) {
-  const Index m = plan_.rows;
-  const auto table = [](const std::vector<T>(&parts)[2], Index i)
-                         ACFAST_LAMBDA { return Point{V::load(&parts[0][i]), V::load(&parts[1][i])}; };
-  for (Index next = 0; next < m; next += W) {
-    const Index k = std::min(next, m - W);
-    Point block[W];
-    const auto transpose = [&](int part) ACFAST_LAMBDA {
-      const auto row = [&](int lane) ACFAST_LAMBDA {
-        return reinterpret_cast<T*>(rows_ + plan_.row_of[k + lane]) + part * W;
-      };
-      const auto column = rows_at(reinterpret_cast<T*>(block) + part * W, 2 * W);
-      Load ? scatter<T, W>(row, W, column) : gather<T, W>(row, W, column);
-    };
-    if (Load) {
-      for (int l = 0; l < W; ++l) {
-        const Index mode = plan_.first_mode[l] + k;
-        block[l] = table(plan_.phase, mode).scaled(V::load(modes + mode));
-      }
-      plan_.across.inverse(block);
-      for (int l = 1; l < W; ++l) block[l] = block[l] * table(plan_.twiddle, l * m + k).conjugate();
-      transpose(0), transpose(1);
-    } else {
-      transpose(0), transpose(1);
-      for (int l = 1; l < W; ++l) block[l] = block[l] * table(plan_.twiddle, l * m + k);
-      plan_.across.forward(block);
-      for (int l = 0; l < W; ++l) {
-        const Index mode = plan_.first_mode[l] + k;
-        (block[l] * table(plan_.phase, mode).conjugate()).re.store(modes + mode);
-      }
-    }
-  }
+void LoneLine<T>::transform(T* line, Space to, T* scratch) const {
+  const bool walls = !axis_.periodic();
+  T* const points = walls ? scratch : line;
+  Point* const work = reinterpret_cast<Point*>(scratch + folded_size());
+  if (walls && to == Space::modes) fold(line, points, axis_.size, T(axis_.sign()));
+  std::visit(
+      [=](const auto& method) {
+        to == Space::modes ? method.to_modes(points, line, work) : method.to_points(line, points, work);
+      },
+      method_);
+  if (walls && to == Space::points) unfold(points, line, axis_.size, T(axis_.sign()));
 }
 
 template class LoneLine<float>;

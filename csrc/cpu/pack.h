@@ -166,6 +166,13 @@ ACFAST_INLINE R shuffle(R a, R b) {
   }(std::make_integer_sequence<int, sizeof(R) / sizeof(a[0])>{});
 }
 
+template <class T>
+ACFAST_INLINE Pack<T> reversed(Pack<T> x) {
+  constexpr auto pick = [](int i) { return width<T> - 1 - i; };
+  x.part[0] = shuffle<pick>(x.part[0], x.part[0]);
+  return x;
+}
+
 // Every lane of the first register moved up by one, with `first` coming in below.
 template <class T, int N>
 ACFAST_INLINE Pack<T, N> shift_up(Pack<T, N> x, T first) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "cpu/bundle.h"
-#include "cpu/lone_line.h"
 #include "cpu/team.h"
 
 namespace acfast::cpu {
@@ -17,12 +16,21 @@ struct Span {
 };
 
 template <class T>
-using Plans = std::array<std::shared_ptr<const Transform<T>>, 3>;
+using Plans = std::array<AxisPlan<T>, 3>;
 
+// Whether a bundle may take its lines from several layers. Large planes would not stay in the cache together.
+inline bool joins_layers(const Grid& grid) {
+  return grid.ndim == 2 || grid.axis[0].size * grid.axis[1].size <= 4096;
+}
+
+// In 2D and 3D. The lines of a bundle lie side by side along one other axis.
 template <class T>
 Plans<T> plans_for(const Grid& grid) {
+  const Index nx = grid.axis[0].size, ny = grid.axis[1].size,
+              planes = joins_layers(grid) ? grid.axis[2].size : 1;
+  const Index at_hand[] = {std::max(ny, planes), std::max(nx, planes), nx * ny};
   Plans<T> plans;
-  for (int a = 0; a < grid.ndim; ++a) plans[a] = Transform<T>::along(grid.axis[a]);
+  for (int a = 0; a < grid.ndim; ++a) plans[a] = {grid.axis[a], at_hand[a], a == 0};
   return plans;
 }
 
@@ -35,8 +43,7 @@ T orthonormal(const Grid& grid) {
   return T(1 / std::sqrt(double(grid.points())));
 }
 
-// In 1D the lanes hold members, unless there are too few. Calls `visit(bundle or lone line, first member,
-// count)`.
+// In 1D the lanes hold members, unless there are too few. Calls `visit(bundle, first member, count)`.
 //
 // Lines are transformed in pairs, and share their round-off. Between members of a batch, that would drown a
 // small one. So only members whose sizes are finite and alike go together. `size(m)` measures one.
@@ -45,18 +52,12 @@ void for_each_bundle(const Launch& launch, const Grid& grid, Size size, Visit vi
   constexpr int lanes = Bundle<T>::lanes;
   Watch watch(launch);
   Team team(watch, launch.threads, transform_work * double(launch.members * grid.points()));
-  if (LoneLine<T>::suits(grid.points(), launch.members)) {
-    const auto plan = cached_plan<typename LoneLine<T>::Plan>(grid.axis[0]);
-    return team.split(launch.members, [&](int, Index begin, Index end) {
-      LoneLine<T> line(*plan);
-      for (Index m = begin; m < end; ++m) visit(line, m, 1);
-    });
-  }
-  const Plans<T> plans = plans_for<T>(grid);
-  team.split(divide_up(launch.members, lanes), [&](int, Index begin, Index end) {
-    Bundle<T> bundle(*plans[0], grid.points());
-    for (Index m = begin * lanes; m < end * lanes; m += lanes) {
-      const Index count = std::min<Index>(lanes, launch.members - m), half = lanes / 2;
+  const AxisPlan<T> plan(grid.axis[0], launch.members, true);
+  const Index capacity = plan.capacity();
+  team.split(divide_up(launch.members, capacity), [&](int, Index begin, Index end) {
+    Bundle<T> bundle(plan);
+    for (Index m = begin * capacity; m < end * capacity; m += capacity) {
+      const Index count = std::min(capacity, launch.members - m), half = lanes / 2;
       bool alike = true;
       for (Index k = 0; k < half && count > half; ++k) {
         const double a = size(m + k), b = size(m + std::min(k + half, count - 1));
@@ -77,7 +78,7 @@ struct Layers {
   LineSet<T> columns(Index x, Index count) const { return {first + x, stride, 1, count}; }
 };
 
-// A slab is a bundle of rows in 2D, and a plane in 3D.
+// A slab is some whole layers: rows in 2D, and planes in 3D.
 template <class T>
 class Slabs {
   static constexpr int lanes = Bundle<T>::lanes;
@@ -87,10 +88,10 @@ class Slabs {
       : grid_(grid),
         team_(team),
         layer_(grid.points() / grid.axis[grid.ndim - 1].size),
-        size_(grid.ndim == 3 ? layer_ : layer_ * lanes),
+        size_(layer_ * layers_in_a_slab(grid, plans)),
         bundles_(team.size()) {
     for (auto& along : bundles_)
-      for (int a = 0; a < grid.ndim; ++a) along[a] = Bundle<T>(*plans[a], grid.axis[a].size);
+      for (int a = 0; a < grid.ndim; ++a) along[a] = Bundle<T>(plans[a]);
   }
 
   Index count() const { return divide_up(grid_.points(), size_); }
@@ -114,44 +115,62 @@ class Slabs {
 
   // Transforms a slab along the inner axes. `from` may be `to`.
   ACFAST_NOINLINE void transform(int thread, Layers<T> from, Layers<T> to, Span span, Space space) {
-    const Index nx = grid_.axis[0].size, rows = span.size / nx, layer = span.begin / layer_;
-    const bool plane = grid_.ndim == 3;
-    const auto slab = [=](Layers<T> member) {
-      return Layers<T>{member.first + layer * member.stride, plane ? nx : member.stride};
-    };
-    from = slab(from), to = slab(to);
-    Bundle<T>&along_x = bundles_[thread][0], &along_y = bundles_[thread][1];
-    for (Index y = 0; y < rows; y += lanes) {
-      const Index count = std::min<Index>(lanes, rows - y);
-      along_x.load({from.first + y * from.stride, 1, from.stride, count}, other(space));
-      along_x.transform(space);
-      along_x.store({to.first + y * to.stride, 1, to.stride, count}, space);
-    }
-    if (plane)
-      columns(along_y, to, 0, nx, other(space), space,
-              [=](Bundle<T>& b, Index, Index) { b.transform(space); });
+    const Index nx = grid_.axis[0].size, ny = layer_ / nx, first = span.begin / layer_,
+                layers = span.size / layer_;
+    from.first += first * from.stride, to.first += first * to.stride;
+    transform_lines(bundles_[thread][0], from, to, layers, {1, nx, ny}, space);
+    if (grid_.ndim == 3) transform_lines(bundles_[thread][1], to, to, layers, {nx, 1, nx}, space);
   }
 
   // Calls `change(bundle, first column, count)` on all lines along the outermost axis, which it takes `from`
   // one space `to` another.
   template <class Change>
   void across(Layers<T> member, Space from, Space to, Change change) {
-    team_.split(divide_up(layer_, lanes), [&](int thread, Index begin, Index end) {
-      columns(bundles_[thread][grid_.ndim - 1], member, begin * lanes, std::min(end * lanes, layer_), from,
-              to, change);
+    const int outermost = grid_.ndim - 1;
+    const Index capacity = bundles_[0][outermost].capacity();
+    team_.split(divide_up(layer_, capacity), [&](int thread, Index begin, Index end) {
+      Bundle<T>& bundle = bundles_[thread][outermost];
+      for (Index x = begin * capacity; x < end * capacity; x += capacity) {
+        const Index count = std::min(capacity, layer_ - x);
+        bundle.load(member.columns(x, count), from);
+        change(bundle, x, count);
+        bundle.store(member.columns(x, count), to);
+      }
     });
     team_.progress(grid_.points());
   }
 
  private:
-  template <class Change>
-  static void columns(Bundle<T>& bundle, Layers<T> data, Index begin, Index end, Space from, Space to,
-                      Change change) {
-    for (Index x = begin; x < end; x += lanes) {
-      const Index count = std::min<Index>(lanes, end - x);
-      bundle.load(data.columns(x, count), from);
-      change(bundle, x, count);
-      bundle.store(data.columns(x, count), to);
+  // The lines along an inner axis in one layer, as in a `LineSet`.
+  struct InLayer {
+    Index stride, apart, count;
+  };
+
+  // Enough to fill the bundles of both inner axes, and to be worth a visit.
+  static Index layers_in_a_slab(const Grid& grid, const Plans<T>& plans) {
+    constexpr Index fewest_points = 512;
+    const Index nx = grid.axis[0].size, ny = grid.ndim == 3 ? grid.axis[1].size : 1;
+    const bool filled = 2 * ny > plans[0].capacity() && (grid.ndim == 2 || 2 * nx > plans[1].capacity());
+    return round_up(divide_up(fewest_points, nx * ny), filled || !joins_layers(grid) ? 1 : lanes);
+  }
+
+  // A bundle takes lines from one layer or, if that would leave half of it empty, one line from each layer.
+  static void transform_lines(Bundle<T>& bundle, Layers<T> from, Layers<T> to, Index layers, InLayer lines,
+                              Space space) {
+    const Index capacity = bundle.capacity();
+    const bool within = 2 * lines.count > capacity || lines.count >= layers;
+    const Index sets = within ? layers : lines.count, in_a_set = within ? lines.count : layers;
+    for (Index set = 0; set < sets; ++set) {
+      for (Index i = 0; i < in_a_set; i += capacity) {
+        const auto in = [&](Layers<T> slab) {
+          const Index layer = within ? set : i, line = within ? i : set;
+          return LineSet<T>{slab.first + layer * slab.stride + line * lines.apart, lines.stride,
+                            within ? lines.apart : slab.stride, std::min(capacity, in_a_set - i)};
+        };
+        bundle.load(in(from), other(space));
+        bundle.transform(space);
+        bundle.store(in(to), space);
+      }
     }
   }
 

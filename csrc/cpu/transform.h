@@ -12,18 +12,25 @@
 
 namespace acfast::cpu {
 
-// From a small cache that belongs to the calling thread.
+enum class Space { points, modes };
+
+inline Space other(Space space) { return space == Space::points ? Space::modes : Space::points; }
+
+// From a cache that belongs to the calling thread. The plans that have lain unused the longest make room.
 template <class Plan>
 std::shared_ptr<const Plan> cached_plan(const Axis& axis) {
   constexpr std::size_t most_plans = 8;
-  constexpr Index longest = 1 << 15;
   thread_local std::vector<std::pair<Axis, std::shared_ptr<const Plan>>> cache;
-  for (const auto& [known, plan] : cache)
-    if (known.size == axis.size && known.boundary == axis.boundary) return plan;
-  const auto plan = std::make_shared<const Plan>(axis);
-  if (axis.size > longest) return plan;
-  if (cache.size() == most_plans) cache.erase(cache.begin());
-  return cache.emplace_back(axis, plan).second;
+  Index points = axis.size;
+  for (auto entry = cache.begin(); entry != cache.end(); points += entry++->first.size) {
+    if (entry->first.size != axis.size || entry->first.boundary != axis.boundary) continue;
+    std::rotate(entry, entry + 1, cache.end());
+    return cache.back().second;
+  }
+  if (axis.size > Plan::most_cached_points) return std::make_shared<const Plan>(axis);
+  for (; cache.size() == most_plans || points > Plan::most_cached_points; cache.erase(cache.begin()))
+    points -= cache.front().first.size;
+  return cache.emplace_back(axis, std::make_shared<const Plan>(axis)).second;
 }
 
 // exp(iθ) / √2, for the angle θ of mode k.
@@ -66,6 +73,9 @@ class Transform {
 
   // The data is a row of this many lanes for each point of the axis, with one line in each lane.
   static constexpr int lanes = 2 * width<T>;
+
+  // For `cached_plan`. Its tables take 60 to 180 bytes for each point.
+  static constexpr Index most_cached_points = 1 << 19;
 
   explicit Transform(const Axis&);
 

@@ -4,6 +4,7 @@
 // is a small transpose within each chunk, which every instruction set does cheaply.
 #pragma once
 
+#include "core/complex.h"
 #include "cpu/pack.h"
 
 namespace acfast::cpu {
@@ -120,6 +121,19 @@ ACFAST_INLINE void store_block(T* const* lines, Index i, Get get) {
   detail::transpose_chunks<T>(r);
   ACFAST_UNROLL
   for (int k = 0; k < chunk<T>; ++k) detail::store_chunks(lines + k, i, r[k]);
+}
+
+// The same for complex points, whose imaginary parts lie a register after their real ones.
+template <class T>
+ACFAST_INLINE void load_points(T* const* lines, Index i, Complex<Pack<T>>* x) {
+  load_block(lines, i, [&](int k, Register<T> r) ACFAST_LAMBDA { x[k].re.part[0] = r; });
+  load_block(lines, i + width<T>, [&](int k, Register<T> r) ACFAST_LAMBDA { x[k].im.part[0] = r; });
+}
+
+template <class T>
+ACFAST_INLINE void store_points(T* const* lines, Index i, const Complex<Pack<T>>* x) {
+  store_block(lines, i, [&](int k) ACFAST_LAMBDA { return x[k].re.part[0]; });
+  store_block(lines, i + width<T>, [&](int k) ACFAST_LAMBDA { return x[k].im.part[0]; });
 }
 
 // row(i)[lane] = line(lane)[i], for n points of `Lanes` lines.
