@@ -9,13 +9,18 @@ import functools
 import importlib.util
 import os
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
 
 import torch
 
 from acfast import _checks
+from acfast._tracing import is_intercepted
 
 _INSTRUCTION_SETS = {"AVX512": ["avx512", "avx2"], "AVX2": ["avx2"]}
+
+# What the arguments of a kernel need of torch, by its module's `need`: nothing, a node in autograd's graph, or
+# the dispatcher, which unwraps them.
+NOTHING, GRADIENT, DISPATCHER = range(3)
 
 
 def available() -> list[str]:
@@ -30,12 +35,13 @@ def current() -> str:
 @contextlib.contextmanager
 def use(name: str) -> Iterator[None]:
     """Run the operators on the back end `name` inside a `with` block, on all threads."""
-    previous = current()
-    _select(_checks.one_of("the back end", name, available()))
+    global _name, _cpu_kernels
+    previous = _name, _cpu_kernels
+    _name, _cpu_kernels = _load("the back end", name)
     try:
         yield
     finally:
-        _select(previous)
+        _name, _cpu_kernels = previous
 
 
 def has_cuda_kernels() -> bool:
@@ -43,32 +49,32 @@ def has_cuda_kernels() -> bool:
     return importlib.util.find_spec("acfast_kernels.cuda") is not None
 
 
-def kernels_for(tensor: torch.Tensor) -> Any:
-    """The module whose functions are described in `csrc/bindings.cpp`."""
+def kernels_for(tensor: torch.Tensor) -> ModuleType | None:
+    """The extension module that can take the memory of `tensor` right now. Its kernels record no gradients.
+
+    There is none on a device without kernels, for a subclass or a wrapper, or while a tracer or transform watches.
+    """
+    if is_intercepted() or (kernels := device_kernels(tensor)) is None:
+        return None
+    return None if kernels.need(tensor) == DISPATCHER else kernels
+
+
+def device_kernels(tensor: torch.Tensor) -> ModuleType | None:
+    """The extension module for the device of `tensor`, if there is one. `csrc/bindings.cpp` describes it."""
     if tensor.is_cpu:
-        return kernels
-    return _cuda_kernels() if tensor.is_cuda and torch.version.cuda and _name != "torch" else _NoKernels()
+        return _cpu_kernels
+    return _cuda_kernels() if tensor.is_cuda and torch.version.cuda and _name != "torch" else None
 
 
 @functools.cache
-def _cuda_kernels() -> Any:
-    return importlib.import_module("acfast_kernels.cuda.kernels") if has_cuda_kernels() else _NoKernels()
+def _cuda_kernels() -> ModuleType | None:
+    return importlib.import_module("acfast_kernels.cuda.kernels") if has_cuda_kernels() else None
 
 
-class _NoKernels:
-    """Declines every call, as a kernel does with one that it does not cover."""
-
-    def __getattr__(self, name: str) -> Any:
-        return lambda *arguments: None
-
-
-def _select(name: str) -> None:
-    global _name, kernels
+def _load(setting: str, name: str) -> tuple[str, ModuleType | None]:
+    name = _checks.one_of(setting, name, available())
     # torch is already imported, so the kernels find and share its OpenMP runtime.
-    kernels = _NoKernels() if name == "torch" else importlib.import_module(f"acfast_kernels.{name}.kernels")
-    _name = name
+    return name, None if name == "torch" else importlib.import_module(f"acfast_kernels.{name}.kernels")
 
 
-_name: str
-kernels: Any
-_select(_checks.one_of("ACFAST_BACKEND", os.environ.get("ACFAST_BACKEND") or available()[0], available()))
+_name, _cpu_kernels = _load("ACFAST_BACKEND", os.environ.get("ACFAST_BACKEND") or available()[0])

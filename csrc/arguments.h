@@ -70,11 +70,15 @@ struct AnyField {
   }
 };
 
-// What a value needs of torch, from least to most.
+inline bool is_tensor(py::handle value) {
+  return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(torch().tensor.ptr()));
+}
+
+// What an argument needs of torch, from least to most. acfast/backend.py has the same numbers.
 enum class Need { nothing, gradient, dispatcher };
 
 inline Need need_of(py::handle value) {
-  if (PyFloat_Check(value.ptr())) return Need::nothing;
+  if (!is_tensor(value)) return Need::nothing;
   const Torch& t = torch();
   if (!py::type::handle_of(value).is(t.tensor) ||
       !(takes_cuda_tensors ? t.is_cuda : t.is_cpu).is_set(value) || t.is_neg.holds(value))
@@ -157,7 +161,7 @@ class Tensors {
   }
 
   Parameter parameter(py::handle value) {
-    if (PyFloat_Check(value.ptr())) return {PyFloat_AS_DOUBLE(value.ptr())};
+    if (!is_tensor(value)) return {value.cast<double>()};
     if (torch().numel.integer(value) == 1 && torch().is_cpu.is_set(value))
       return {torch().item.call(value).cast<double>()};
     const bool single = torch().element_size.integer(value) == sizeof(float);

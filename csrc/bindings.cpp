@@ -1,37 +1,39 @@
-// The kernels as Python functions. Each takes a result to fill, then its operator's arguments, and returns
-// the result, or None if it does not cover the call.
-//
-// Given None to fill, it makes the result itself, which is the quickest way in. But it returns None instead
-// if the call has to go through torch's dispatcher, and False if it only has to be recorded for autograd.
+// The kernels as Python functions. Each takes a result to fill, unless it is to make one, then its operator's
+// arguments, and returns the result. `need` says beforehand whether they can take those arguments as they
+// are.
 #include "call.h"
+#include "entry.h"
 
 namespace acfast {
 namespace {
 
+// The most that any of the arguments needs of torch, as a number.
+object need(Arguments arguments) {
+  Need most = Need::nothing;
+  for (PyObject* argument : arguments) most = std::max(most, need_of(argument));
+  return py::int_(int(most));
+}
+
 object laplacian(handle out, handle u, handle grid) {
-  if (object reply = refusal(out, u)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out);
   return call.run([&](auto k) { k.laplacian(call.launch, from, to); });
 }
 
-object gradient(handle out, handle u, handle grid, Index lean) {
-  if (object reply = refusal(out, u)) return reply;
-  require(-1 <= lean && lean <= 1, "lean must be -1, 0 or 1");
+object gradient(handle out, handle u, handle grid, Index bias) {
+  require(-1 <= bias && bias <= 1, "the stencil bias must be -1, 0 or 1");
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out, call.launch.grid.ndim);
-  return call.run([&](auto k) { k.gradient(call.launch, from, to, int(lean)); });
+  return call.run([&](auto k) { k.gradient(call.launch, from, to, int(bias)); });
 }
 
 object divergence(handle out, handle v, handle grid) {
-  if (object reply = refusal(out, v)) return reply;
   Call call(decode_grid(grid), v, true);
   const AnyField from = call.in(v, call.launch.grid.ndim), to = call.out(out);
   return call.run([&](auto k) { k.divergence(call.launch, from, to); });
 }
 
 object energy(handle out, handle u, handle kappa, handle grid, handle code) {
-  if (object reply = refusal(out, u, kappa)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out_numbers(out);
   const Parameter kappas = call.parameter(kappa);
@@ -40,7 +42,6 @@ object energy(handle out, handle u, handle kappa, handle grid, handle code) {
 }
 
 object energy_gradient(handle out, handle u, handle weight, handle kappa, handle grid, handle code) {
-  if (object reply = refusal(out, u, weight, kappa)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out);
   const Parameter weights = call.parameter(weight), kappas = call.parameter(kappa);
@@ -49,7 +50,6 @@ object energy_gradient(handle out, handle u, handle weight, handle kappa, handle
 }
 
 object energy_hessian(handle out, handle u, handle v, handle weight, handle kappa, handle grid, handle code) {
-  if (object reply = refusal(out, u, v, weight, kappa)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField at = call.in(u), along = call.in(v), to = call.out(out);
   const Parameter weights = call.parameter(weight), kappas = call.parameter(kappa);
@@ -58,20 +58,17 @@ object energy_hessian(handle out, handle u, handle v, handle weight, handle kapp
 }
 
 object resolvent(handle out, handle u, handle alpha, handle grid, bool by_fft) {
-  if (object reply = refusal(out, u, alpha)) return reply;
   Call call(decode_grid(grid), u);
-  if (by_fft && call.launch.grid.squeezed().ndim == 1) return py::none();  // transforms run across lines
   const AnyField from = call.in(u), to = call.out(out);
-  Step step = call.step(alpha, py::float_(0.0), py::tuple(), 1);
+  ImexEuler step = call.imex_euler(alpha, py::float_(0.0), py::tuple(), 1);
   step.force_transform = by_fft;
   return call.run([&](auto k) { k.imex(call.launch, from, to, step, 1); });
 }
 
 object imex(handle out, handle u, handle alpha, handle dt, handle grid, handle potential, Index steps) {
-  if (object reply = refusal(out, u, alpha, dt)) return reply;
   Call call(decode_grid(grid), u);
   const AnyField from = call.in(u), to = call.out(out);
-  const Step step = call.step(alpha, dt, potential, steps);
+  const ImexEuler step = call.imex_euler(alpha, dt, potential, steps);
   if (steps == 0) return call.result.attr("copy_")(u);
   return call.run([&](auto k) { k.imex(call.launch, from, to, step, steps); }, steps);
 }
@@ -79,13 +76,12 @@ object imex(handle out, handle u, handle alpha, handle dt, handle grid, handle p
 // The result is the field's cotangent and the sums for the parameters.
 object imex_adjoint(object out, handle u, handle cotangent, handle alpha, handle dt, handle grid,
                     handle potential, Index steps, bool by_parameters) {
-  if (object reply = refusal(out, u, cotangent, alpha, dt)) return reply;
   const py::tuple given = out.is_none() ? py::tuple(py::make_tuple(out, out)) : py::tuple(out);
   Call call(decode_grid(grid), u);
   const AnyField start = call.in(u), from = call.in(cotangent), sums = call.out_numbers(given[1], 2);
   const object second = call.result;
   const AnyField to = call.out(given[0]);
-  const Step step = call.step(alpha, dt, potential, steps);
+  const ImexEuler step = call.imex_euler(alpha, dt, potential, steps);
   require(double(steps) * double(call.launch.grid.points()) < 0x1p48, "so many states cannot be held");
   if (steps == 0) return py::make_tuple(call.result.attr("copy_")(cotangent), second.attr("zero_")());
   const auto kernel = [&](auto k) {
@@ -95,7 +91,6 @@ object imex_adjoint(object out, handle u, handle cotangent, handle alpha, handle
 }
 
 object tridiagonal(handle out, handle lower, handle diagonal, handle upper, handle rhs, bool cyclic) {
-  if (object reply = refusal(out, lower, diagonal, upper, rhs)) return reply;
   const Index n = rhs.attr("size")(-1).cast<Index>();
   require(n > 0, "a system must have an unknown");
   Call call({1, {{n, cyclic ? Boundary::periodic : Boundary::dirichlet}}}, rhs);
@@ -107,9 +102,7 @@ object tridiagonal(handle out, handle lower, handle diagonal, handle upper, hand
 }
 
 object transform(handle out, handle u, handle grid, bool inverse) {
-  if (object reply = refusal(out, u)) return reply;
   Call call(decode_grid(grid), u);
-  if (leaves_to_torch(call.launch.grid)) return py::none();
   const AnyField from = call.in(u), to = call.out(out);
   return call.run([&](auto k) { k.transform(call.launch, from, to, inverse); });
 }
@@ -120,16 +113,17 @@ object transform(handle out, handle u, handle grid, bool inverse) {
 PYBIND11_MODULE(kernels, module) {
   using namespace acfast;
   torch();
-  module.def("laplacian", laplacian);
-  module.def("gradient", gradient);
-  module.def("divergence", divergence);
-  module.def("energy", energy);
-  module.def("energy_gradient", energy_gradient);
-  module.def("energy_hessian", energy_hessian);
-  module.def("resolvent", resolvent);
-  module.def("imex", imex);
-  module.def("imex_adjoint", imex_adjoint);
-  module.def("tridiagonal", tridiagonal);
-  module.def("transform", transform);
+  define<need>(module, "need");
+  define<laplacian>(module, "laplacian");
+  define<gradient>(module, "gradient");
+  define<divergence>(module, "divergence");
+  define<energy>(module, "energy");
+  define<energy_gradient>(module, "energy_gradient");
+  define<energy_hessian>(module, "energy_hessian");
+  define<resolvent>(module, "resolvent");
+  define<imex>(module, "imex");
+  define<imex_adjoint>(module, "imex_adjoint");
+  define<tridiagonal>(module, "tridiagonal");
+  define<transform>(module, "transform");
   bind_steps(module);
 }

@@ -45,8 +45,8 @@ class Call : public Tensors {
     return tensor.is_none() ? new_output(core_, components, 0, size) : output(tensor, size);
   }
 
-  Step step(handle alpha, handle dt, handle potential, Index steps) {
-    const Step step{parameter(alpha), parameter(dt), decode_potential(potential)};
+  ImexEuler imex_euler(handle alpha, handle dt, handle potential, Index steps) {
+    const ImexEuler step{parameter(alpha), parameter(dt), decode_potential(potential)};
     require(0 <= steps && steps < Index(1) << 48, "steps must be at least 0 and below 2**48");
     // Values on a GPU are not waited for. A wrong one gives NaNs there, and steers nothing.
     for (Index m = 0; m < (!step.alpha.values ? 1 : takes_cuda_tensors ? 0 : members); ++m)
@@ -71,10 +71,7 @@ class Call : public Tensors {
   }
 };
 
-// The CPU's transforms run across lines, and keep no plan for a very long one.
-inline bool leaves_to_torch(const Grid& grid) {
-  return !takes_cuda_tensors && std::max({grid.axis[0].size, grid.axis[1].size, grid.axis[2].size}) > 1 << 15;
-}
+inline bool leaves_to_torch(const Grid&) { return false; }
 
 // Adds the functions of step_bindings.cpp.
 void bind_steps(py::module_&);

@@ -85,7 +85,7 @@ struct Launch {
 extern const bool takes_cuda_tensors;
 
 // u ← (I - αΔ)⁻¹ (u - dt F'(u)). With a flat potential this is the resolvent.
-struct Step {
+struct ImexEuler {
   Parameter alpha, dt;
   Potential potential;
   bool force_transform = false;
@@ -142,18 +142,14 @@ struct Kernels : SolverKernels<T> {
   static void energy(const Launch&, In u, Out, Parameter kappa, const Potential&);
 
   // A vector field has its components one after another, the outermost axis's first.
-  static void gradient(const Launch&, In u, Out, int lean);
+  static void gradient(const Launch&, In u, Out, int bias);
   static void divergence(const Launch&, In v, Out);
 
-  static void imex(const Launch&, In u, Out, const Step&, Index steps);
+  static void imex(const Launch&, In u, Out, const ImexEuler&, Index steps);
 
-  // Carries `cotangent` from the end of `steps` steps back to their start `u`, holding all their states. For
-  // a step u' = R (u - dt F'(u)) and the cotangent λ' of u',
-  //
-  //     w = R λ',    λ = w - dt F''(u) w,    ∂/∂α += w · Δu',    ∂/∂dt -= w · F'(u).
-  //
-  // `sums` is contiguous, and takes those last two for each member, or zeros unless `by_parameters`.
-  static void imex_adjoint(const Launch&, In u, In cotangent, Out, Out sums, const Step&, Index steps,
+  // As in core/imex_adjoint.h. `sums` is contiguous, and takes each member's derivatives by α and dt, or
+  // zeros unless `by_parameters`.
+  static void imex_adjoint(const Launch&, In u, In cotangent, Out, Out sums, const ImexEuler&, Index steps,
                            bool by_parameters);
 
   // The systems run along the grid's one axis, and are cyclic if it is periodic. False if one is singular.

@@ -30,10 +30,11 @@ class Detour:
     def __init__(self, device):
         self.device = device
 
+    def need(self, *arguments):
+        return backend.DISPATCHER
+
     def __getattr__(self, name):
         def kernel(out, *arguments):
-            if out is None:
-                return None
             results = self.run(name, [moved(argument, self.device) for argument in arguments])
             for slot, result in zip(
                 *(x if isinstance(x, tuple) else [x] for x in (out, results)), strict=True
@@ -53,8 +54,9 @@ def use(name):
     if name in EMULATED:
         kernels = importlib.import_module("acfast_kernels.emulated.kernels")
         order = mock.patch.dict(os.environ, ACFAST_THREAD_ORDER=name.removeprefix("emulated-"))
-        with order, mock.patch.object(backend, "kernels", kernels):
+        with order, mock.patch.object(backend, "_cpu_kernels", kernels):
             yield
     else:
-        with mock.patch.object(backend, "kernels", Detour("cuda")) if name == "gpu" else backend.use(name):
+        detour = mock.patch.object(backend, "_cpu_kernels", Detour("cuda"))
+        with detour if name == "gpu" else backend.use(name):
             yield

@@ -22,7 +22,7 @@ def everything(u, grid):
 @pytest.mark.skipif(not ac.backend.has_cuda_kernels(), reason="built without nvcc")
 def test_the_cuda_module_imports_anywhere_and_leaves_cpu_tensors_alone():
     kernels = importlib.import_module("acfast_kernels.cuda.kernels")
-    assert kernels.laplacian(None, torch.zeros(4), ac.Grid(4).code) is None
+    assert kernels.need(torch.zeros(4)) == ac.backend.DISPATCHER
 
 
 @on_gpu

@@ -6,7 +6,9 @@ import subprocess
 import sys
 import textwrap
 import threading
+from unittest import mock
 
+import backends
 import oracle
 import pytest
 import torch
@@ -58,6 +60,7 @@ def test_results_do_not_depend_on_the_thread_count(shape, kernels, threads):
 
     def everything():
         results = [ops.energy(u, grid, 0.3), ops.gradient(u, grid), ops.tridiagonal_solve(*bands, u)]
+        results.append(ops.transform(u, grid))
         for value in (0.05, 1.0, 5.0, 500.0):
             leaves = u.clone().requires_grad_(), torch.full(shape[:1], value, requires_grad=True)
             results.append(ops.imex_step(leaves[0], grid, leaves[1], 0.1, 3))
@@ -94,9 +97,36 @@ def test_a_kernel_releases_the_gil():
         worker.join()
 
 
-def test_subnormals_work_again_after_a_call():
-    ops.resolvent(torch.rand(64, 4096), ac.Grid(4096), 0.1)
-    assert (torch.full((200_000,), 1e-30) * 1e-10 > 0).all()
+def test_no_thread_goes_on_flushing_subnormals(python):
+    """The kernels start the threads here: first of all, when the count grows, and after a fork."""
+    code = """
+        import numpy as np
+        u, tiny = np.ones((64, 4096), np.float32), torch.from_numpy(np.full(400_000, 1e-40, np.float32))
+        def lost(threads):
+            torch.set_num_threads(threads)
+            ops.laplacian(u, ac.Grid(4096))
+            return int(((tiny * 1.0).view(torch.int32) == 0).sum())
+        print(lost(2), lost(4))
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.apply(lost, [2]), lost(2))
+    """
+    assert python(code).split() == ["0"] * 4
+
+
+def test_a_signal_handler_that_runs_during_a_call_has_subnormals(python):
+    code = """
+        def handler(*_, tiny=1e-310):
+            raise InterruptedError((tiny * 0.5).hex())
+        signal.signal(signal.SIGALRM, handler)
+        for shape in [(1, 8), (64, 256)]:
+            u, grid, step = torch.rand(shape), ac.Grid(shape[1:]), ops.imex_step
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            try:
+                step(u, grid, 0.01, 0.01, 10**13)
+            except InterruptedError as error:
+                print(error)
+    """
+    assert python(code).split() == [(1e-310 * 0.5).hex()] * 2
 
 
 def test_a_forked_child_can_run_threads_too(python):
@@ -125,6 +155,26 @@ def test_ctrl_c_stops_a_call_that_would_take_days(python):
                 print(bool(step(u, grid, 0.01, 0.01, 2).isfinite().all()))
     """
     assert python(code) == "True\n" * 6
+
+
+def test_kernels_are_offered_only_for_memory_that_they_can_take(kernels):
+    u, offered = torch.zeros(3, 4), []
+
+    def ask(x):
+        offered.append(ac.backend.kernels_for(x))
+        return x + 1
+
+    assert ac.backend.kernels_for(u).__name__ == f"acfast_kernels.{kernels}.kernels"
+    assert ac.backend.kernels_for(u.clone().requires_grad_()) is ac.backend.kernels_for(u.T)
+    for other in (u.to("meta"), u.to_sparse(), torch.nn.Parameter(u), u.cfloat().conj().imag):
+        offered.append(ac.backend.kernels_for(other))
+    torch.func.vmap(ask)(u)
+    torch.func.jvp(ask, (u,), (u,))
+    with mock.patch.object(ac.backend, "_cpu_kernels", backends.Detour("cpu")):
+        with ac.backend.use("torch"):
+            ask(u)
+        ask(u)
+    assert offered == [None] * 8
 
 
 def test_the_environment_chooses_the_back_end(python):
@@ -164,3 +214,15 @@ def test_plans_for_ever_new_shapes_do_not_pile_up(python):
         print(peak_growth(lambda: solve(range(4000, 3000, -1))))
     """
     assert int(python(code)) < 20e6  # a thousand plans would take 200 MB
+
+
+@on_linux
+def test_nor_do_those_of_long_lines(python):
+    code = """
+        def transform(multiples):
+            for k in multiples:
+                ops.transform(torch.zeros(k << 16, dtype=torch.float64), ac.Grid(k << 16))
+        transform([32, 30])
+        print(peak_growth(lambda: transform(range(28, 20, -1))))
+    """
+    assert int(python(code)) < 50e6  # eight plans would take 100 MB

@@ -116,7 +116,7 @@ def good_arguments(operator, grid, dtype):
         "grid": list(grid.code),
         "potential": list(WELL.code),
         "diagonal": u + 4,
-        "lean": 1,
+        "bias": 1,
         "steps": 2,
     }
     special |= dict.fromkeys(["alpha", "dt", "kappa", "weight"], number)

@@ -8,6 +8,8 @@ import pytest
 import scipy.fft
 import scipy.special
 import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
 from oracle import assert_close
 
 import acfast as ac
@@ -27,6 +29,12 @@ def modes(u, grid):
     return u
 
 
+def assert_transforms(grid, batch, dtype):
+    u = oracle.field(grid, batch, dtype=dtype)
+    assert_close(result := ops.transform(u, grid), modes(u, grid), context=grid)
+    assert_close(ops.transform(result, grid, inverse=True), u, 32, context=grid)
+
+
 @pytest.mark.parametrize(
     "shapes",
     [
@@ -38,17 +46,37 @@ def modes(u, grid):
 def test_the_transform_matches_scipy(shapes, backend, dtype):
     for shape in shapes:
         for grid, batch in zip(oracle.rotations(shape), (1, 3, 19 if len(shape) == 1 else 2), strict=True):
-            u = oracle.field(grid, batch, dtype=dtype)
-            assert_close(result := ops.transform(u, grid), modes(u, grid), context=grid)
-            assert_close(ops.transform(result, grid, inverse=True), u, 32, context=grid)
+            assert_transforms(grid, batch, dtype)
 
 
 @pytest.mark.parametrize("bc", ["periodic", "neumann", "dirichlet"])
 def test_a_line_that_has_the_lanes_to_itself(bc, kernels, dtype):
-    for n in (*range(4, 100, 4), 256, 16 * 17, 16 * 127, 16 * 262):
-        u = oracle.field(grid := ac.Grid(n, bc=bc), 2, dtype=dtype)
-        assert_close(result := ops.transform(u, grid), modes(u, grid), context=grid)
-        assert_close(ops.transform(result, grid, inverse=True), u, 32, context=grid)
+    for n in (*range(1, 330), 16 * 127, 16 * 262, 2 * 1009, 61 * 67, 4099, 7681):
+        assert_transforms(ac.Grid(n, bc=bc), 1 + n % 2 * (n > 2000), dtype)
+
+
+LONG = [(65537,), (100_003,), (1, 65536), (3, 21845), (100_000,), (40000, 3), (20011, 2), (9, 4099)]
+FLAT = [(5, 5, 8000), (5, 4001, 3), (1000, 5, 5), (33, 2, 70), (33, 70, 2), (2, 3, 1031), (1031, 1, 3)]
+
+
+@pytest.mark.parametrize("shape", LONG + FLAT)
+def test_long_and_narrow_grids(shape, kernels, dtype):
+    for grid in oracle.rotations(shape):
+        assert_transforms(grid, 1, dtype)
+
+
+@given(st.lists(st.sampled_from([1, 2, 3, 5, 9, 17, 64, 67, 300]), min_size=2, max_size=3), st.integers(0, 2))
+def test_axes_of_very_different_lengths(shape, turn):
+    assume(math.prod(shape) < 200_000)
+    for dtype in (torch.float32, torch.float64):
+        assert_transforms(oracle.rotations(tuple(shape))[turn], 2, dtype)
+
+
+@pytest.mark.parametrize("n", [4096, 4099])
+def test_a_lone_line_keeps_its_mean_apart(n, kernels):
+    result = ops.transform(torch.full((n,), 30.0), ac.Grid(n, bc="neumann"))
+    assert result[0].item() == pytest.approx(30 * math.sqrt(n), rel=3e-7)
+    assert not result[1:].any()
 
 
 def test_a_member_is_not_drowned_by_its_neighbours(kernels, dtype):
@@ -59,7 +87,7 @@ def test_a_member_is_not_drowned_by_its_neighbours(kernels, dtype):
             assert_close(result, modes(member, grid))
 
 
-def test_a_line_too_long_for_the_kernels():
+def test_a_run_on_a_long_line():
     grid = ac.Grid(40000, bc="neumann", spectral=True)
     u = torch.cos(math.pi * grid.points(0))
     assert_close(ops.transform(u, grid), modes(u, grid))
@@ -67,6 +95,18 @@ def test_a_line_too_long_for_the_kernels():
     torch.testing.assert_close(
         1e8 * run.u[-1], u * math.exp(0.2 * (1 - 0.01 * math.pi**2)), atol=1e-5, rtol=0
     )
+
+
+@pytest.mark.parametrize("shape", [(257,), (300,), (3, 1031), (1031, 3), (40, 3, 5), (3, 260, 2)])
+def test_steps_and_their_adjoint_on_lone_lines(shape, kernels):
+    for grid in oracle.rotations(shape):
+        u0, results = 0.5 * oracle.field(grid, 2), []
+        for name in (kernels, "torch"):
+            with ac.backend.use(name):
+                start = u0.clone().requires_grad_()
+                end = ac.simulate(ac.AllenCahn(1.0), grid, start, 0.02, dt=0.01, scheme="etdrk4").u[:, -1]
+                results.append([end, *torch.autograd.grad(end.square().sum(), start)])
+        torch.testing.assert_close(*results, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("shape", [(12,), (7, 8), (4, 5, 6)])

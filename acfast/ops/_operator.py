@@ -15,9 +15,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from acfast import backend
 from acfast._arrays import per_member
 from acfast._tracing import is_intercepted
+from acfast.backend import GRADIENT, NOTHING, device_kernels
 from acfast.grid import decode
 
 _C: Any = torch._C
@@ -77,37 +77,39 @@ class Operator:
         torch.library.register_vmap(self.op, self._vmap, lib=_library)
 
     def __call__(self, *arguments: Any) -> Any:
+        return self.apply(arguments)
+
+    def apply(self, arguments: tuple[Any, ...]) -> Any:
         """Apply the operator to checked arguments.
 
         The dispatcher costs several times a small kernel. When nothing is watching, it is left out.
         """
-        if is_intercepted():
-            return self._dispatch(*arguments)
-        result = getattr(backend.kernels, self.name)(None, *arguments)
-        return self.call_refused(result, arguments) if result is None or result is False else result
+        if not is_intercepted() and (kernels := device_kernels(arguments[0])) is not None:
+            if (need := kernels.need(*arguments)) == NOTHING:
+                return getattr(kernels, self.name)(*arguments)
+            if need == GRADIENT:
+                node = self._record_directly
+                return self.record(node, *arguments) if self.record else node(*arguments)
+        if any(isinstance(a, Tensor) and a.layout != torch.strided for a in arguments[: self.tensors]):
+            raise TypeError("acfast takes dense tensors; call to_dense() first")
+        return self.op(*map(_as_tensor, arguments[: self.tensors]), *arguments[self.tensors :])
 
-    def call_refused(self, reply: Any, arguments: tuple[Any, ...]) -> Any:
-        """The rest of a call that nothing intercepts, after the CPU kernel's `reply` that it cannot take it alone."""
-        if reply is None and arguments[0].is_cuda:
-            reply = getattr(backend.kernels_for(arguments[0]), self.name)(None, *arguments)
-        if reply is not False:
-            return self._dispatch(*arguments) if reply is None else reply
-        if self.record:
-            return self.record(self._record_directly, *arguments)
-        return self._record_directly(*arguments)
+    def fill(self, result: Any, *arguments: Any) -> None:
+        """Compute `result` from tensors that are ordinary memory: by the kernel, or without one in plain torch."""
+        if (kernels := device_kernels(arguments[0])) is not None:
+            getattr(kernels, self.name)(result, *arguments)
+        elif arguments[0].numel():
+            # Sums over packed tensors keep one order.
+            packed = [_as_tensor(a).contiguous() for a in arguments[: self.tensors]]
+            values = self.plain(*packed, *arguments[self.tensors :])
+            for slot, value in zip(_each(result), _each(values), strict=True):
+                slot.copy_(value)
 
     def allocate(self, field: Tensor, *rest: Any) -> Any:
         return field.new_empty(self.result_shape(field, *rest))
 
     def _record_directly(self, *arguments: Any) -> Any:
         return self._node.apply(self.__call__, arguments[self.tensors :], *arguments[: self.tensors])
-
-    def _dispatch(self, *arguments: Any) -> Any:
-        if any(
-            isinstance(value, Tensor) and value.layout != torch.strided for value in arguments[: self.tensors]
-        ):
-            raise TypeError("acfast takes dense tensors; call to_dense() first")
-        return self.op(*map(_as_tensor, arguments[: self.tensors]), *arguments[self.tensors :])
 
     def _verify(self, *arguments: Any) -> None:
         """Anyone can call the registered operator, so it trusts nothing."""
@@ -134,13 +136,7 @@ class Operator:
         result = self._fake(*arguments)
         if any(t.numel() and not t.untyped_storage().nbytes() for t in arguments[: self.tensors]):
             raise ValueError(f"acfast::{self.name} was given a tensor whose storage has been freed")
-        done = getattr(backend.kernels_for(arguments[0]), self.name)(result, *arguments) is not None
-        if not done and arguments[0].numel():
-            packed = [
-                a.contiguous() if isinstance(a, Tensor) else a for a in arguments
-            ]  # so sums keep one order
-            for slot, value in zip(_each(result), _each(self.plain(*packed)), strict=True):
-                slot.copy_(value)
+        self.fill(result, *arguments)
         return result
 
     def _autograd(self, keys: Any, *arguments: Any) -> Any:

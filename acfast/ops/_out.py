@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import backend
 from acfast._tracing import is_intercepted, is_readable
 from acfast.ops._operator import Operator
 
@@ -21,10 +20,10 @@ def evaluate_into(operator: Operator, out: Tensor, dtype: torch.dtype, arguments
             if not (in_place and _same(out, tensor)) and _overlap(out, tensor):
                 hint = "; it may be the field itself, but not a part of it" if in_place else ""
                 raise ValueError(f"out shares memory with an input that is still to be read{hint}")
-        if getattr(backend.kernels_for(field), operator.name)(out, *arguments) is not None:
-            torch.autograd.graph.increment_version(out)
-            return
-    out.copy_(operator(*arguments))
+        operator.fill(out, *arguments)
+        torch.autograd.graph.increment_version(out)
+    else:
+        out.copy_(operator(*arguments))
 
 
 def require_fit(out: Tensor, shape: tuple[int, ...], dtype: torch.dtype, inputs: list[Tensor]) -> None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,9 +39,9 @@ def _neighbours(u: Tensor, dim: int, axis: Axis) -> tuple[Tensor, Tensor]:
     return padded.narrow(dim, 0, axis.size), padded.narrow(dim, 2, axis.size)
 
 
-def _difference(u: Tensor, dim: int, axis: Axis, lean: int) -> Tensor:
+def _difference(u: Tensor, dim: int, axis: Axis, bias: int) -> Tensor:
     below, above = _neighbours(u, dim, axis)
-    return ((above - below) / 2 if lean == 0 else above - u if lean > 0 else u - below) / axis.spacing
+    return ((above - below) / 2 if bias == 0 else above - u if bias > 0 else u - below) / axis.spacing
 
 
 def laplacian(u: Tensor, grid: Code) -> Tensor:
@@ -53,9 +52,9 @@ def laplacian(u: Tensor, grid: Code) -> Tensor:
     return total
 
 
-def gradient(u: Tensor, grid: Code, lean: int) -> Tensor:
+def gradient(u: Tensor, grid: Code, bias: int) -> Tensor:
     axes = _axes(grid)
-    return torch.stack([_difference(u, dim, axis, lean) for dim, axis in axes], -len(axes) - 1)
+    return torch.stack([_difference(u, dim, axis, bias) for dim, axis in axes], -len(axes) - 1)
 
 
 def divergence(v: Tensor, grid: Code) -> Tensor:
@@ -75,15 +74,15 @@ def energy_gradient(u: Tensor, weight: Tensor, kappa: Tensor, grid: Code, potent
 def energy_hessian(
     u: Tensor, v: Tensor, weight: Tensor, kappa: Tensor, grid: Code, potential: Code
 ) -> Tensor:
-    curvature = potentials.decode(potential).derivative(u, 2)
-    return scaled(weight * cell_volume(grid), curvature * v - scaled(kappa, laplacian(v, homogeneous(grid))))
+    second = potentials.decode(potential).derivative(u, 2)
+    return scaled(weight * cell_volume(grid), second * v - scaled(kappa, laplacian(v, homogeneous(grid))))
 
 
 def energy(u: Tensor, kappa: Tensor, grid: Code, potential: Code) -> Tensor:
     density = potentials.decode(potential)(u)
     for dim, axis in _axes(grid):
-        for lean in (-1, 1):
-            density += scaled(kappa / 4, _difference(u, dim, axis, lean) ** 2)
+        for bias in (-1, 1):
+            density += scaled(kappa / 4, _difference(u, dim, axis, bias) ** 2)
     return density.sum([dim for dim, _ in _axes(grid)]) * cell_volume(grid)
 
 
@@ -95,21 +94,13 @@ def transform(u: Tensor, grid: Code, inverse: bool) -> Tensor:
     return u
 
 
-def _real_fft(name: str, lines: Tensor, n: int) -> Tensor:
-    """On the CPU, torch plans anew in each call. For a few lines, that takes longer than NumPy's whole FFT."""
-    if lines.is_cpu and math.prod(lines.shape[:-1]) <= 4:
-        return torch.from_numpy(getattr(np.fft, name)(lines.numpy(force=True), n, norm="ortho"))
-    result: Tensor = getattr(torch.fft, name)(lines, n, norm="ortho")
-    return result
-
-
 def _mirrored(lower: Tensor, upper: Tensor, n: int) -> Tensor:
     """Modes k from `lower[k]` and modes n - k from `upper[k]`."""
     return torch.cat([lower, upper[..., 1 : (n + 1) // 2].flip(-1)], -1)
 
 
 def _hartley(u: Tensor, axis: Axis) -> Tensor:
-    modes = _real_fft("rfft", u, axis.size)
+    modes = torch.fft.rfft(u, norm="ortho")
     return _mirrored(modes.real + modes.imag, modes.real - modes.imag, axis.size)
 
 
@@ -124,7 +115,7 @@ def _to_cosines(u: Tensor, axis: Axis) -> Tensor:
     """An FFT of the even points and then the odd ones backwards. Negating those gives the sines."""
     odd = u[..., 1::2].flip(-1)
     folded = torch.cat([u[..., ::2], -odd if axis.boundary == "dirichlet" else odd], -1)
-    modes = _real_fft("rfft", folded, axis.size) * _turns(axis, u.dtype, u.device)
+    modes = torch.fft.rfft(folded, norm="ortho") * _turns(axis, u.dtype, u.device)
     return _mirrored(modes.real, -modes.imag, axis.size)
 
 
@@ -132,7 +123,7 @@ def _from_cosines(modes: Tensor, axis: Axis) -> Tensor:
     n, evens = axis.size, (axis.size + 1) // 2
     upper = torch.cat([modes[..., :1], modes[..., evens:].flip(-1)], -1)
     turned = torch.complex(modes[..., : n // 2 + 1], -upper) * _turns(axis, modes.dtype, modes.device).conj()
-    folded, u = _real_fft("irfft", turned, n) / 2, torch.empty_like(modes)
+    folded, u = torch.fft.irfft(turned, n, norm="ortho") / 2, torch.empty_like(modes)
     odd = folded[..., evens:].flip(-1)
     u[..., ::2], u[..., 1::2] = folded[..., :evens], -odd if axis.boundary == "dirichlet" else odd
     return u
@@ -164,11 +155,11 @@ def resolvent(u: Tensor, alpha: Tensor, grid: Code, by_fft: bool = True) -> Tens
 
 
 def imex(u: Tensor, alpha: Tensor, dt: Tensor, grid: Code, potential: Code, steps: int) -> Tensor:
-    slope = potentials.decode(potential).derivative
+    derivative = potentials.decode(potential).derivative
     from_walls = resolvent(torch.zeros_like(u), alpha, grid) if tuple(grid) != homogeneous(grid) else 0
     for _ in range(steps):
         # Transforming back only the change keeps the FFT's round-off from building up in the state.
-        u = u - scaled(dt, slope(u))
+        u = u - scaled(dt, derivative(u))
         u = u + (_multiply_modes(u, alpha, grid, lambda s: -s / (1 + s)) + from_walls)
     return u
 

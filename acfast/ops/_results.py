@@ -6,9 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import backend
 from acfast._arrays import Array, like, result_dtype
-from acfast._tracing import is_intercepted
 from acfast.ops._operator import Operator
 from acfast.ops._out import evaluate_into, require_fit
 
@@ -18,11 +16,7 @@ def evaluate(operator: Operator, original: Array, out: Array | None, *arguments:
     if out is not None:
         evaluate_into(operator, _out_tensor(out, original), result_dtype(original, arguments[0]), arguments)
         return out
-    # The usual call goes straight to its kernel: on a small field, each layer of Python shows.
-    if is_intercepted():
-        result = operator(*arguments)
-    elif (result := getattr(backend.kernels, operator.name)(None, *arguments)) is None or result is False:
-        result = operator.call_refused(result, arguments)
+    result = operator.apply(arguments)
     return result if original is arguments[0] else deliver(result, original, None)
 
 

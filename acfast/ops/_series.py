@@ -4,7 +4,6 @@ A sine series is zero on the walls. So along an axis with other wall values, it 
 its *lift*, the straight line between those values.
 """
 
-import functools
 from collections.abc import Callable
 
 import torch
@@ -14,46 +13,20 @@ from acfast._arrays import per_member
 from acfast.grid import Axis, Grid, decode, encode
 from acfast.ops._plain import dot, scaled
 from acfast.ops._tables import remembered
-from acfast.ops.modes import TRANSFORM, along, eigenvalues, eigenvalues_along, wavenumbers
-
-
-def _is_lifted(axis: Axis) -> bool:
-    return bool(axis.low or axis.high)
-
-
-def _lift(axis: Axis, dtype: torch.dtype, device: torch.device) -> Tensor:
-    share = (torch.arange(axis.size, dtype=dtype, device=device) + 0.5) / axis.size
-    return axis.low + (axis.high - axis.low) * share
+from acfast.ops.modes import (
+    TRANSFORM,
+    eigenvalues,
+    eigenvalues_along,
+    is_lifted,
+    lift,
+    lift_modes,
+    wall_modes,
+    wavenumbers,
+)
 
 
 def _slope(axis: Axis) -> float:
     return (axis.high - axis.low) / (axis.size * axis.spacing)
-
-
-@remembered
-def _lift_modes(grid: Grid, a: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A lift is a product of one line for each axis, and so its modes are the product of theirs."""
-    factors = []
-    for b, axis in enumerate(decode(grid.code)):
-        line = _lift(axis if b == a else axis._replace(low=1.0, high=1.0), dtype, device)
-        factors.append(along(TRANSFORM(line, encode([axis]), False), b, grid.ndim))
-    return functools.reduce(torch.mul, factors)
-
-
-@remembered
-def _wall_modes(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tensor | None:
-    terms = [
-        eigenvalues_along(axis, grid.spectral, grid.ndim - a, dtype, device)
-        * _lift_modes(grid, a, dtype, device)
-        for a, axis in enumerate(decode(grid.code))
-        if _is_lifted(axis)
-    ]
-    return sum(terms[1:], terms[0]) if terms else None
-
-
-def wall_modes(grid: Grid, like: Tensor) -> Tensor | None:
-    """The modes of what the wall values add to `Δu`, if any is not zero. This also holds for second differences."""
-    return _wall_modes(grid, like.dtype, like.device) if grid.has_fixed_walls else None
 
 
 @remembered
@@ -71,13 +44,13 @@ def laplacian(u: Tensor, grid: Grid) -> Tensor:
 def gradient_energy(u: Tensor, kappa: float | Tensor, grid: Grid) -> Tensor:
     """`∫ κ/2 |∇u|²`"""
     modes, axes = TRANSFORM(u, grid.code, False), decode(grid.code)
-    if not any(map(_is_lifted, axes)):
+    if not any(map(is_lifted, axes)):
         return scaled(
             kappa * (-grid.cell_volume / 2), dot(_symbol(grid, u.dtype, u.device) * modes, modes, grid.code)
         )
     terms = []
     for a, axis in enumerate(axes):
-        series = modes - _lift_modes(grid, a, u.dtype, u.device) if _is_lifted(axis) else modes
+        series = modes - lift_modes(grid, a, u.dtype, u.device) if is_lifted(axis) else modes
         k2 = eigenvalues_along(axis, True, grid.ndim - a, u.dtype, u.device)
         terms.append(dot(k2 * series, series, grid.code) + grid.size * _slope(axis) ** 2)
     return scaled(kappa * (grid.cell_volume / 2), sum(terms[1:], terms[0]))
@@ -93,8 +66,8 @@ def _derivative_factors(axis: Axis, dtype: torch.dtype, device: torch.device) ->
 
 def _derivative(lines: Tensor, axis: Axis) -> Tensor:
     """The derivative of mode k is a multiple of mode n - k; between walls, of the other kind."""
-    if _is_lifted(axis):
-        series = lines - _lift(axis, lines.dtype, lines.device)
+    if is_lifted(axis):
+        series = lines - lift(axis, lines.dtype, lines.device)
         return _derivative(series, axis._replace(low=0.0, high=0.0)) + _slope(axis)
     modes = TRANSFORM(lines, encode([axis]), False) * _derivative_factors(axis, lines.dtype, lines.device)
     return TRANSFORM(modes.flip(-1).roll(1, -1), encode([axis.dual()]), True)

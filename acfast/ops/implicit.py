@@ -17,7 +17,7 @@ from acfast.ops import _plain, _series
 from acfast.ops._operator import Operator
 from acfast.ops._plain import dot, scaled
 from acfast.ops._results import deliver, evaluate
-from acfast.ops.stencils import LAPLACIAN, bulk_slope
+from acfast.ops.stencils import LAPLACIAN, bulk_derivative
 from acfast.potentials import BulkEnergy, require_potential
 
 
@@ -34,7 +34,8 @@ def resolvent(
         kind = "spectral" if grid.spectral else f"{grid.ndim}D"
         raise ValueError(f"method 'thomas' solves along one axis; a {kind} grid takes 'auto' or 'fft'")
     weight = as_parameter("alpha", alpha, field, grid)
-    if grid.spectral:
+    # The resolvent's kernel always solves a single line by recurrences.
+    if grid.spectral or (method == "fft" and max(grid.shape) == grid.size):
         return deliver(_series.resolver(weight, grid, field)(field), u, out)
     return evaluate(RESOLVENT, u, out, field, weight, grid.code, method == "fft")
 
@@ -73,7 +74,7 @@ def _unfused_steps(
 ) -> Tensor:
     solve = _series.resolver(alpha, grid, u) if grid.spectral else None
     for _ in range(steps):
-        u = u - bulk_slope(u, dt, grid, potential)
+        u = u - bulk_derivative(u, dt, grid, potential)
         u = solve(u) if solve else RESOLVENT(u, alpha, grid.code, False)
     return u
 
@@ -189,11 +190,11 @@ def _adjoint_tangents(
     for (u, du), (after, d_after) in zip(states[-2::-1], states[:0:-1], strict=True):
         w = RESOLVENT(g, alpha, linear, False)
         dw = RESOLVENT(dg + scaled(d_alpha, LAPLACIAN(w, linear)), alpha, linear, False)
-        curvature = derivative(u, 2)
-        g = w - scaled(dt, curvature * w)
-        dg = dw - scaled(dt, curvature * dw + derivative(u, 3) * du * w) - scaled(d_dt, curvature * w)
+        second, third = derivative(u, 2), derivative(u, 3)
+        g = w - scaled(dt, second * w)
+        dg = dw - scaled(dt, second * dw + third * du * w) - scaled(d_dt, second * w)
         by_alpha = dot(dw, LAPLACIAN(after, grid), grid) + dot(w, LAPLACIAN(d_after, linear), grid)
-        by_dt = -dot(dw, derivative(u), grid) - dot(w, curvature * du, grid)
+        by_dt = -dot(dw, derivative(u), grid) - dot(w, second * du, grid)
         sums = sums + torch.stack([by_alpha, by_dt], -1)
     return states[-1][1], dg, sums
 

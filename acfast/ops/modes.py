@@ -1,5 +1,6 @@
-"""The modes in which a grid's Laplacian is diagonal."""
+"""The modes in which a grid's Laplacian is diagonal: a field's Fourier, cosine or sine coefficients."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from acfast import _checks
 from acfast._arrays import Array, as_field
-from acfast.grid import Axis, Grid, decode, require_grid
+from acfast.grid import Axis, Grid, decode, encode, require_grid
 from acfast.ops import _plain
 from acfast.ops._operator import Operator
 from acfast.ops._results import evaluate
@@ -53,6 +54,42 @@ def along(values: Tensor, axis: int, ndim: int) -> Tensor:
 
 def multiply_modes(u: Tensor, factor: Tensor | float, grid: Grid) -> Tensor:
     return TRANSFORM(TRANSFORM(u, grid.code, False) * factor, grid.code, True)
+
+
+def is_lifted(axis: Axis) -> bool:
+    return bool(axis.low or axis.high)
+
+
+def lift(axis: Axis, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The straight line between the values on the walls, at the axis's points."""
+    share = (torch.arange(axis.size, dtype=dtype, device=device) + 0.5) / axis.size
+    return axis.low + (axis.high - axis.low) * share
+
+
+@remembered
+def lift_modes(grid: Grid, a: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A lift is a product of one line for each axis, and so its modes are the product of theirs."""
+    factors = []
+    for b, axis in enumerate(decode(grid.code)):
+        line = lift(axis if b == a else axis._replace(low=1.0, high=1.0), dtype, device)
+        factors.append(along(TRANSFORM(line, encode([axis]), False), b, grid.ndim))
+    return functools.reduce(torch.mul, factors)
+
+
+@remembered
+def _wall_modes(grid: Grid, dtype: torch.dtype, device: torch.device) -> Tensor | None:
+    terms = [
+        eigenvalues_along(axis, grid.spectral, grid.ndim - a, dtype, device)
+        * lift_modes(grid, a, dtype, device)
+        for a, axis in enumerate(decode(grid.code))
+        if is_lifted(axis)
+    ]
+    return sum(terms[1:], terms[0]) if terms else None
+
+
+def wall_modes(grid: Grid, like: Tensor) -> Tensor | None:
+    """The modes of what the wall values add to `Δu`, if any is not zero. This also holds for second differences."""
+    return _wall_modes(grid, like.dtype, like.device) if grid.has_fixed_walls else None
 
 
 TRANSFORM: Operator = Operator(

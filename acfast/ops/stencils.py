@@ -18,7 +18,7 @@ from acfast.ops._plain import dot, scaled
 from acfast.ops._results import deliver, evaluate
 from acfast.potentials import BulkEnergy, require_potential
 
-_LEAN = {"backward": -1, "central": 0, "forward": 1}
+_BIAS = {"backward": -1, "central": 0, "forward": 1}
 
 
 def laplacian(u: Array, grid: Grid, *, out: Array | None = None) -> Array:
@@ -31,10 +31,10 @@ def laplacian(u: Array, grid: Grid, *, out: Array | None = None) -> Array:
 
 def gradient(u: Array, grid: Grid, *, side: str = "central", out: Array | None = None) -> Array:
     """`∇u`, of shape `(*batch, ndim, *grid.shape)`, by `"central"`, `"forward"` or `"backward"` differences."""
-    field, lean = as_field(u, grid), _LEAN[_checks.one_of("side", side, _LEAN)]
+    field, bias = as_field(u, grid), _BIAS[_checks.one_of("side", side, _BIAS)]
     if not grid.spectral:
-        return evaluate(GRADIENT, u, out, field, grid.code, lean)
-    if lean:
+        return evaluate(GRADIENT, u, out, field, grid.code, bias)
+    if bias:
         raise ValueError(f"side {side!r} takes a difference, but a spectral grid has exact derivatives")
     return deliver(_series.gradient(field, grid), u, out)
 
@@ -54,16 +54,16 @@ def chemical_potential(
         return evaluate(
             ENERGY_GRADIENT, u, out, field, 1 / grid.cell_volume, kappa, grid.code, potential.code
         )
-    slope = bulk_slope(field, 1.0, grid, potential)
-    return deliver(slope - scaled(kappa, laplacian(field, grid)), u, out)
+    bulk = bulk_derivative(field, 1.0, grid, potential)
+    return deliver(bulk - scaled(kappa, laplacian(field, grid)), u, out)
 
 
-def bulk_slope(u: Tensor, weight: float | Tensor, grid: Grid, potential: BulkEnergy) -> Tensor:
+def bulk_derivative(u: Tensor, weight: float | Tensor, grid: Grid, potential: BulkEnergy) -> Tensor:
     """`weight` times `F'(u)`, in one pass if a kernel knows the potential."""
     if potential.code:
         return ENERGY_GRADIENT(u, weight / grid.cell_volume, 0.0, grid.code, potential.code)
-    slope: Tensor = potential.derivative(u)
-    return slope if isinstance(weight, float) and weight == 1 else scaled(weight, slope)
+    derivative: Tensor = potential.derivative(u)
+    return derivative if isinstance(weight, float) and weight == 1 else scaled(weight, derivative)
 
 
 def energy(
@@ -109,18 +109,18 @@ def _dual(grid: Code) -> Code:
     return encode([axis.dual() for axis in decode(grid)])
 
 
-def _gradient_vjp(_: Any, g: Tensor, result: None, u: None, grid: Code, lean: int) -> list[Tensor]:
+def _gradient_vjp(_: Any, g: Tensor, result: None, u: None, grid: Code, bias: int) -> list[Tensor]:
     total, axes = DIVERGENCE(g, _dual(grid)).neg(), decode(homogeneous(grid))
     # A one-sided difference is the central one plus or minus dx/2 times the second, which is symmetric.
-    for a, axis in enumerate(axes if lean else []):
+    for a, axis in enumerate(axes if bias else []):
         alone = encode(
             [other if b == a else other._replace(spacing=math.inf) for b, other in enumerate(axes)]
         )
-        total = total + lean * axis.spacing / 2 * LAPLACIAN(g.select(-len(axes) - 1, a), alone)
+        total = total + bias * axis.spacing / 2 * LAPLACIAN(g.select(-len(axes) - 1, a), alone)
     return [total]
 
 
-def _gradient_shape(u: Tensor, grid: Code, lean: int) -> tuple[int, ...]:
+def _gradient_shape(u: Tensor, grid: Code, bias: int) -> tuple[int, ...]:
     shape, ndim = tuple(u.shape), len(grid) // 5
     return *shape[:-ndim], ndim, *shape[-ndim:]
 
@@ -131,10 +131,10 @@ def _divergence_shape(v: Tensor, grid: Code) -> tuple[int, ...]:
 
 
 GRADIENT: Operator = Operator(
-    "gradient(Tensor u, float[] grid, int lean) -> Tensor",
+    "gradient(Tensor u, float[] grid, int bias) -> Tensor",
     plain=_plain.gradient,
     vjp=_gradient_vjp,
-    jvp=lambda tangents, _, u, grid, lean: GRADIENT(tangents[0], homogeneous(grid), lean),
+    jvp=lambda tangents, _, u, grid, bias: GRADIENT(tangents[0], homogeneous(grid), bias),
     result_shape=_gradient_shape,
     linear=True,
 )

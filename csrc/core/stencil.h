@@ -50,18 +50,18 @@ struct Diffusion {
   }
 };
 
-// The first derivative along one axis: backward, central or forward for a `lean` of -1, 0 or 1.
+// The first derivative along one axis: backward, central or forward for a stencil `bias` of -1, 0 or 1.
 template <class T>
 struct Difference {
-  int lean;
+  int bias;
   T weight;
 
-  ACFAST_INLINE Difference(const Axis& axis, int lean)
-      : lean(lean), weight(T(axis.inverse_spacing * (lean == 0 ? 0.5 : 1))) {}
+  ACFAST_INLINE Difference(const Axis& axis, int bias)
+      : bias(bias), weight(T(axis.inverse_spacing * (bias == 0 ? 0.5 : 1))) {}
 
   template <class V>
   ACFAST_INLINE V operator()(V below, V centre, V above) const {
-    return weight * (lean == 0 ? above - below : lean > 0 ? above - centre : centre - below);
+    return weight * (bias == 0 ? above - below : bias > 0 ? above - centre : centre - below);
   }
 };
 

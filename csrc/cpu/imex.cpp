@@ -2,6 +2,7 @@
 #include <array>
 #include <vector>
 
+#include "core/imex_adjoint.h"
 #include "cpu/buffer.h"
 #include "cpu/stars.h"
 #include "cpu/stepper.h"
@@ -44,11 +45,14 @@ class Batch {
   const Launch& launch_;
 };
 
-// The adjoint from any stepper, by the formulas at `Kernels::imex_adjoint`.
+// The passes of `carry_back` on one group at a time, from any stepper.
 template <class T>
 class Adjoint {
+  using In = Field<const T>;
+  using Out = Field<T>;
+
  public:
-  Adjoint(const Batch<T>& batch, const Step& step, Team& team)
+  Adjoint(const Batch<T>& batch, const ImexEuler& step, Team& team)
       : grid_(batch.grid),
         blocks_(grid_),
         step_(step),
@@ -56,30 +60,12 @@ class Adjoint {
         forward_(batch.strategy.make(grid_, step, team)),
         resolvent_(batch.strategy.make(grid_.homogeneous(), {step.alpha, step.dt, {}}, team)) {}
 
-  void pull_back(Group group, Field<const T> u, Field<const T> cotangent, Field<T> out, Field<T> sums,
-                 Index steps, bool by_parameters) {
+  void pull_back(Group group, In u, In cotangent, Out out, Out sums, Index steps, bool by_parameters) {
     if (!by_parameters && forward_->pull_back(group, u, cotangent, out, steps)) return;
-    const Index points = grid_.points(), size = group.count * points,
-                kept = by_parameters ? steps : steps - 1;
-    T* const storage = storage_.reserve((kept + 1) * size);
-    const auto slot = [=](Index k) { return Field<T>{storage + k * size, points}; };
-    const auto state = [=](Index k) { return k == 0 ? u : Field<const T>(slot(k)); };
-    const Field<T> w = slot(0);
-    for (Index k = 0; k < kept; ++k) forward_->advance(group, state(k), slot(k + 1), 1);
-
     const Index count = blocks_.count();
+    group_ = group;
     sums_.assign(group.count * count, {});
-    for (Index k = steps - 1; k >= 0; --k, cotangent = out) {
-      resolvent_->advance(group, cotangent, w, 1);
-      team_.split(group.count * count, [&](int, Index begin, Index end) {
-        for (Index i = begin; i < end; ++i) {
-          const Index m = i / count;
-          const Box box = blocks_[i % count];
-          through_reaction(box, step_.dt[group.first + m], state(k)[m], w[m], out[m]);
-          if (by_parameters) add_products(box, state(k)[m], state(k + 1)[m], w[m], sums_[i]);
-        }
-      });
-    }
+    carry_back(*this, u, cotangent, out, steps, by_parameters);
     for (Index m = 0; m < group.count; ++m) {
       double by_alpha = 0, by_dt = 0;
       for (Index i = m * count; i < (m + 1) * count; ++i) by_alpha += sums_[i][0], by_dt += sums_[i][1];
@@ -87,7 +73,32 @@ class Adjoint {
     }
   }
 
+  auto reserve(Index count) {
+    const Index points = grid_.points(), size = group_.count * points;
+    return [=, storage = storage_.reserve(count * size)](Index k) { return Out{storage + k * size, points}; };
+  }
+  void advance(In u, Out next) { forward_->advance(group_, u, next, 1); }
+  void resolve(In cotangent, Out w) { resolvent_->advance(group_, cotangent, w, 1); }
+  void react(In u, In w, Out out) {
+    for_each_block([&](Index m, const Box& box, Index) {
+      through_reaction(box, step_.dt[group_.first + m], u[m], w[m], out[m]);
+    });
+  }
+  void add_products(In u, In next, In w) {
+    for_each_block(
+        [&](Index m, const Box& box, Index i) { add_products(box, u[m], next[m], w[m], sums_[i]); });
+  }
+
  private:
+  // Calls `visit(member, box, number)` on each block of the group.
+  template <class Visit>
+  void for_each_block(Visit visit) {
+    const Index count = blocks_.count();
+    team_.split(group_.count * count, [&](int, Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) visit(i / count, blocks_[i % count], i);
+    });
+  }
+
   void through_reaction(const Box& box, double dt, const T* u, const T* w, T* out) const {
     // A block spans every axis inside the one that it cuts, so it is one run of memory.
     const Index first = view(grid_, u)[{box.begin[0], box.begin[1], box.begin[2]}] - u;
@@ -117,9 +128,10 @@ class Adjoint {
 
   Grid grid_;
   Blocks blocks_;
-  Step step_;
+  ImexEuler step_;
   Team& team_;
   std::unique_ptr<Stepper<T>> forward_, resolvent_;
+  Group group_{};
   Buffer<T> storage_;
   std::vector<std::array<double, 2>> sums_;
 };
@@ -127,7 +139,7 @@ class Adjoint {
 }  // namespace
 
 template <class T>
-void Kernels<T>::imex(const Launch& launch, In u, Out out, const Step& step, Index steps) {
+void Kernels<T>::imex(const Launch& launch, In u, Out out, const ImexEuler& step, Index steps) {
   const Batch<T> batch(launch);
   batch.run(out, steps, [&](Team& team) {
     return [&, stepper = batch.strategy.make(batch.grid, step, team)](Group group) {
@@ -137,8 +149,8 @@ void Kernels<T>::imex(const Launch& launch, In u, Out out, const Step& step, Ind
 }
 
 template <class T>
-void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out, Out sums, const Step& step,
-                              Index steps, bool by_parameters) {
+void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out, Out sums,
+                              const ImexEuler& step, Index steps, bool by_parameters) {
   const Batch<T> batch(launch);
   std::fill_n(sums.data, 2 * launch.members, T(0));
   batch.run(out, 2 * steps, [&](Team& team) {
@@ -149,9 +161,9 @@ void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out,
   });
 }
 
-template void Kernels<float>::imex(const Launch&, In, Out, const Step&, Index);
-template void Kernels<double>::imex(const Launch&, In, Out, const Step&, Index);
-template void Kernels<float>::imex_adjoint(const Launch&, In, In, Out, Out, const Step&, Index, bool);
-template void Kernels<double>::imex_adjoint(const Launch&, In, In, Out, Out, const Step&, Index, bool);
+template void Kernels<float>::imex(const Launch&, In, Out, const ImexEuler&, Index);
+template void Kernels<double>::imex(const Launch&, In, Out, const ImexEuler&, Index);
+template void Kernels<float>::imex_adjoint(const Launch&, In, In, Out, Out, const ImexEuler&, Index, bool);
+template void Kernels<double>::imex_adjoint(const Launch&, In, In, Out, Out, const ImexEuler&, Index, bool);
 
 }  // namespace acfast

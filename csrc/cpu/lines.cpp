@@ -136,7 +136,7 @@ class Lines final : public Stepper<T> {
   static constexpr auto unchanged = [](Index, Index, auto x) ACFAST_LAMBDA { return x; };
 
  public:
-  Lines(const Axis& axis, bool in_pieces, const Step& step, Team& team)
+  Lines(const Axis& axis, bool in_pieces, const ImexEuler& step, Team& team)
       : axis_(axis),
         step_(step),
         size_(Tiling<T, false>::rows(axis, in_pieces) * lanes),
@@ -196,7 +196,7 @@ class Lines final : public Stepper<T> {
   }
 
   Axis axis_;
-  Step step_;
+  ImexEuler step_;
   Index size_;
   Tiling<T, false> mild_;
   Tiling<T, true> stiff_;
@@ -204,7 +204,7 @@ class Lines final : public Stepper<T> {
 };
 
 template <class T, bool InPieces>
-std::unique_ptr<Stepper<T>> make_lines(const Grid& grid, const Step& step, Team& team) {
+std::unique_ptr<Stepper<T>> make_lines(const Grid& grid, const ImexEuler& step, Team& team) {
   return std::make_unique<Lines<T>>(grid.axis[0], InPieces, step, team);
 }
 

@@ -21,7 +21,7 @@ class SmallGrids final : public Stepper<T> {
   static constexpr int W = width<T>;
 
  public:
-  SmallGrids(const Grid& grid, const Step& step, Team& team) : grid_(grid), step_(step), team_(team) {
+  SmallGrids(const Grid& grid, const ImexEuler& step, Team& team) : grid_(grid), step_(step), team_(team) {
     for (int a = 0; a < D; ++a) stride_[a] = size_, first_ += size_, size_ *= grid.axis[a].size + 2;
     for_lines(0, [&](Index row) {
       for (Index x = 0; x < grid.axis[0].size; ++x) place_.push_back(row + x);
@@ -55,7 +55,7 @@ class SmallGrids final : public Stepper<T> {
     incremental_ = is_incremental(step_.potential.form, stiffness);
     sweeps_.resize(sweeps <= max_sweeps ? sweeps : 0);
     for (int lane = 0; lane < W && !sweeps_.empty(); ++lane) {
-      const Chebyshev polynomial(grid_, alpha[lane], sweeps);
+      const SemiIteration polynomial(grid_, alpha[lane], sweeps);
       for (int n = 0; n < sweeps; ++n) {
         const Sweep<T, D> one(polynomial, n);
         sweeps_[n].coefficient[lane] = one.coefficient;
@@ -111,13 +111,11 @@ class SmallGrids final : public Stepper<T> {
                              ACFAST_LAMBDA { b[i] = reaction.plus_slope(diffusion.laplacian(u), u.centre); });
       for_points([&](Index i) ACFAST_LAMBDA { b_[i] = reaction.plus_slope(u_[i], u_[i]); });
     });
-    for (int a = 0; a < D && !incremental_; ++a)
-      for (Side side : {low, high})
-        if (const T offset = T(grid_.axis[a].offset(side)); offset != 0)
-          for_lines(a, [&](Index line) {
-            V& b = b_[line + grid_.axis[a].edge(side) * stride_[a]];
-            b = b + diffusion_.weight[a] * offset;
-          });
+    if (incremental_) return;
+    for_each_wall_term<T>(grid_, diffusion_, [&](int a, Side side, const V& term) {
+      V* const b = b_ + grid_.axis[a].edge(side) * stride_[a];
+      for_lines(a, [&](Index line) { b[line] = b[line] + term; });
+    });
   }
 
   void solve_by_sweeps() {
@@ -186,7 +184,7 @@ class SmallGrids final : public Stepper<T> {
   static constexpr int max_sweeps = 7;  // the transforms cost about as much
 
   Grid grid_;
-  Step step_;
+  ImexEuler step_;
   Team& team_;
   Index stride_[3] = {0, 0, 0}, first_ = 0, size_ = 1;
   std::vector<Index> place_;  // of each point in an array with ghosts
@@ -206,12 +204,12 @@ class SmallGrids final : public Stepper<T> {
 }  // namespace
 
 template <class T>
-std::unique_ptr<Stepper<T>> make_small_grids(const Grid& grid, const Step& step, Team& team) {
+std::unique_ptr<Stepper<T>> make_small_grids(const Grid& grid, const ImexEuler& step, Team& team) {
   if (grid.ndim == 2) return std::make_unique<SmallGrids<T, 2>>(grid, step, team);
   return std::make_unique<SmallGrids<T, 3>>(grid, step, team);
 }
 
-template std::unique_ptr<Stepper<float>> make_small_grids(const Grid&, const Step&, Team&);
-template std::unique_ptr<Stepper<double>> make_small_grids(const Grid&, const Step&, Team&);
+template std::unique_ptr<Stepper<float>> make_small_grids(const Grid&, const ImexEuler&, Team&);
+template std::unique_ptr<Stepper<double>> make_small_grids(const Grid&, const ImexEuler&, Team&);
 
 }  // namespace acfast::cpu

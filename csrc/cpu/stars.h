@@ -204,8 +204,8 @@ ACFAST_INLINE void for_each_star(const Grid& grid, const T* u, const Box box, Vi
 
 // Writes F'(u) + diffusion(u) on `box`.
 template <int D, class T, class Formula>
-ACFAST_INLINE void slope_plus_diffusion(const Grid& grid, const Formula F, const Diffusion<T, D> diffusion,
-                                        const T* u, const Box& box, const View<T> out) {
+ACFAST_INLINE void reaction_plus_diffusion(const Grid& grid, const Formula F, const Diffusion<T, D> diffusion,
+                                           const T* u, const Box& box, const View<T> out) {
   for_each_star<D>(
       grid, u, box,
       [=](Point p, const auto& star, auto lanes)

@@ -41,15 +41,15 @@ void Kernels<T>::laplacian(const Launch& launch, In u, Out out) {
   with_dimension(grid, [&](auto D) {
     const Diffusion<T, D> diffusion(grid, 1);
     for_each_block(launch, grid, [=](Index m, Index, const Box& box) ACFAST_LAMBDA {
-      slope_plus_diffusion<D>(grid, Flat{}, diffusion, u[m], box, view(grid, out[m]));
+      reaction_plus_diffusion<D>(grid, Flat{}, diffusion, u[m], box, view(grid, out[m]));
     });
   });
 }
 
 template <class T>
-void Kernels<T>::gradient(const Launch& launch, In u, Out out, int lean) {
+void Kernels<T>::gradient(const Launch& launch, In u, Out out, int bias) {
   const Grid grid = launch.grid;
-  const Difference<T> along[] = {{grid.axis[0], lean}, {grid.axis[1], lean}, {grid.axis[2], lean}};
+  const Difference<T> along[] = {{grid.axis[0], bias}, {grid.axis[1], bias}, {grid.axis[2], bias}};
   const Index points = grid.points();
   prepare(launch, out, grid.ndim);
   with_dimension(grid, [&](auto D) {
@@ -123,8 +123,8 @@ void Kernels<T>::energy_gradient(const Launch& launch, In u, Out out, Parameter 
   with_formulas<T>(grid, potential, [&](auto D, const auto F) {
     for_each_block(launch, grid, [=](Index m, Index, const Box& box) ACFAST_LAMBDA {
       const double factor = weight[m] * volume;
-      slope_plus_diffusion<D>(grid, F.times(T(factor)), {grid, -factor * kappa[m]}, u[m], box,
-                              view(grid, out[m]));
+      reaction_plus_diffusion<D>(grid, F.times(T(factor)), {grid, -factor * kappa[m]}, u[m], box,
+                                 view(grid, out[m]));
     });
   });
 }

@@ -31,14 +31,14 @@ class Stepper {
 template <class T>
 struct Strategy {
   Index group_size;
-  std::unique_ptr<Stepper<T>> (*make)(const Grid&, const Step&, Team&);
+  std::unique_ptr<Stepper<T>> (*make)(const Grid&, const ImexEuler&, Team&);
 };
 
 template <class T>
 Strategy<T> line_strategy(const Grid&, Index members);
 
 template <class T>
-std::unique_ptr<Stepper<T>> make_small_grids(const Grid&, const Step&, Team&);
+std::unique_ptr<Stepper<T>> make_small_grids(const Grid&, const ImexEuler&, Team&);
 
 template <class T>
 Strategy<T> volume_strategy(const Grid&, Index members);

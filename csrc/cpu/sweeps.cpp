@@ -28,7 +28,7 @@ ACFAST_INLINE V apply(const Sweep<T, D>& formula, const T* b, const T* x, Index 
 // Sweeps of all points, over the patch as one flat array. Each writes a layer over the one below it, which
 // no later point reads, so one array serves them all.
 template <int D, class T>
-void sweep_all(const System<T>& system, const Chebyshev& polynomial, const Patches<T>& patches,
+void sweep_all(const System<T>& system, const SemiIteration& polynomial, const Patches<T>& patches,
                const Box& core, T* scratch) {
   const int sweeps = polynomial.sweeps;
   const Index row = patches.stride[1], plane = patches.stride[2], layer = patches.stride[D - 1];
@@ -76,7 +76,7 @@ class ColourSweeps {
         b_(scratch + patches.stride[1]),
         x_(b_ + patches.room()) {}
 
-  void solve(const System<T>& system, const Chebyshev& polynomial) const {
+  void solve(const System<T>& system, const SemiIteration& polynomial) const {
     fill(system, core_, halo_, given_);
     const Index band = std::max<Index>(1, band_bytes / Index(2 * half_ * sizeof(T)));
     for (Index front = core_.begin[1] - halo_; front < core_.end[1] + halo_; front += band) {
@@ -173,7 +173,7 @@ double SweepSolver<T>::cost(const Grid& grid, int sweeps) {
 
 template <class T>
 void SweepSolver<T>::solve(const System<T>& system, int sweeps) {
-  const Chebyshev polynomial(system.grid, system.alpha, sweeps);
+  const SemiIteration polynomial(system.grid, system.alpha, sweeps);
   const Patches<T> patches = patches_for<T>(system.grid, sweeps, team_.size());
   team_.split(patches.total(), [&](int thread, Index begin, Index end) {
     T* const scratch = scratch_[thread].reserve(2 * patches.room());

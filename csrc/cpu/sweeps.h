@@ -1,4 +1,4 @@
-// Solves a system by Chebyshev sweeps, one cache-sized patch of the grid at a time.
+// Solves a system by semi-iterative sweeps, one cache-sized patch of the grid at a time.
 // A patch's halo is as wide as its sweeps reach, so they know no boundary.
 #pragma once
 

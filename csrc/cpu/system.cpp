@@ -7,22 +7,18 @@ void System<T>::right_hand_side(const Box& box, View<T> b) const {
   with_potential<T>(potential, [&](const auto F) {
     const auto reaction = F.times(T(-dt));
     if (incremental)
-      return grid.ndim == 2 ? slope_plus_diffusion<2>(grid, reaction, {grid, alpha}, u, box, b)
-                            : slope_plus_diffusion<3>(grid, reaction, {grid, alpha}, u, box, b);
+      return grid.ndim == 2 ? reaction_plus_diffusion<2>(grid, reaction, {grid, alpha}, u, box, b)
+                            : reaction_plus_diffusion<3>(grid, reaction, {grid, alpha}, u, box, b);
     for_each_point<T>(box, [=, from = view(grid, u)](Point p, auto lanes) ACFAST_LAMBDA {
       const auto x = lanes.load(from[p]);
       lanes.store(b[p], reaction.plus_slope(x, x));
     });
   });
-  for (int a = 0; a < grid.ndim && !incremental; ++a) {
-    for (Side side : {low, high}) {
-      const T inflow = T(grid.axis[a].stiffness(alpha) * grid.axis[a].offset(side));
-      if (inflow != 0)
-        for_each_point<T>(box.on_wall(grid, a, side), [=](Point p, auto lanes) ACFAST_LAMBDA {
-          lanes.store(b[p], lanes.load(b[p]) + inflow);
-        });
-    }
-  }
+  if (incremental) return;
+  for_each_wall_term<T>(grid, Diffusion<T, 3>(grid, alpha), [&](int a, Side side, T term) {
+    for_each_point<T>(box.on_wall(grid, a, side),
+                      [=](Point p, auto lanes) ACFAST_LAMBDA { lanes.store(b[p], lanes.load(b[p]) + term); });
+  });
 }
 
 template <class T>

@@ -13,7 +13,7 @@ namespace {
 template <class T>
 class Volumes final : public Stepper<T> {
  public:
-  Volumes(const Grid& grid, const Step& step, Team& team)
+  Volumes(const Grid& grid, const ImexEuler& step, Team& team)
       : grid_(grid),
         step_(step),
         team_(team),
@@ -56,7 +56,7 @@ class Volumes final : public Stepper<T> {
   }
 
   Grid grid_;
-  Step step_;
+  ImexEuler step_;
   Team& team_;
   SweepSolver<T> sweep_solver_;
   std::optional<ModeSolver<T>> mode_solver_;
@@ -67,7 +67,7 @@ class Volumes final : public Stepper<T> {
 };
 
 template <class T>
-std::unique_ptr<Stepper<T>> make_volumes(const Grid& grid, const Step& step, Team& team) {
+std::unique_ptr<Stepper<T>> make_volumes(const Grid& grid, const ImexEuler& step, Team& team) {
   return std::make_unique<Volumes<T>>(grid, step, team);
 }
 

@@ -1,4 +1,5 @@
-// Trajectories and their adjoints, in any dimension. `Kernels::imex_adjoint` gives the adjoint's formulas.
+// Trajectories and their adjoints, in any dimension.
+#include "core/imex_adjoint.h"
 #include "cuda/stars.h"
 #include "cuda/stepper.h"
 
@@ -59,46 +60,71 @@ struct ByDt {
   }
 };
 
+// The passes of `carry_back` on a whole batch.
+template <class T>
+class Adjoint {
+  using In = Field<const T>;
+  using Out = Field<T>;
+
+ public:
+  Adjoint(const Problem& problem, Stepper<T>& forward, Out sums)
+      : problem_(problem),
+        forward_(forward),
+        resolvent_(make_stepper<T>({problem.device,
+                                    problem.grid.homogeneous(),
+                                    problem.members,
+                                    {problem.step.alpha, problem.step.dt, {}}})),
+        walker_(problem.device, problem.grid, problem.members),
+        F_(problem.step.potential),
+        sums_(sums) {}
+
+  auto reserve(Index count) {
+    const Index points = problem_.grid.points(), size = problem_.members * points;
+    T* const storage = problem_.device.template scratch<T>(count * size);
+    return [=](Index k) { return Out{storage + k * size, points}; };
+  }
+  void advance(In u, Out next) { forward_.advance(u, next, 1); }
+  void resolve(In cotangent, Out w) { resolvent_->advance(cotangent, w, 1); }
+  void react(In u, In w, Out out) {
+    walker_.map(u, ThroughReaction<T>{F_, problem_.step.dt, w, out}, {w, out});
+  }
+  void add_products(In u, In next, In w) {
+    walker_.sum(next, ByAlpha<T>{problem_.grid, w}, {w}, 1, true, sums_);
+    walker_.sum(u, ByDt<T>{F_, w}, {w}, -1, true, Out{sums_.data + 1, sums_.stride});
+  }
+
+ private:
+  const Problem& problem_;
+  Stepper<T>& forward_;
+  std::unique_ptr<Stepper<T>> resolvent_;
+  Walker<T> walker_;
+  Formula<T> F_;
+  Out sums_;
+};
+
 }  // namespace
 
 template <class T>
-void Kernels<T>::imex(const Launch& launch, In u, Out out, const Step& step, Index steps) {
+void Kernels<T>::imex(const Launch& launch, In u, Out out, const ImexEuler& step, Index steps) {
   Device device(launch);
   make_stepper<T>({device, launch.grid.squeezed(), launch.members, step})->advance(u, out, steps);
 }
 
 template <class T>
-void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out, Out sums, const Step& step,
-                              Index steps, bool by_parameters) {
+void Kernels<T>::imex_adjoint(const Launch& launch, In u, In cotangent, Out out, Out sums,
+                              const ImexEuler& step, Index steps, bool by_parameters) {
   Device device(launch);
-  const Grid grid = launch.grid.squeezed();
-  const Index members = launch.members, points = grid.points();
-  device.clear(sums.data, 2 * members);
-  const auto forward = make_stepper<T>({device, grid, members, step});
+  const Problem problem{device, launch.grid.squeezed(), launch.members, step};
+  device.clear(sums.data, 2 * launch.members);
+  const auto forward = make_stepper<T>(problem);
   if (!by_parameters && forward->pull_back(u, cotangent, out, steps)) return;
-
-  const Index kept = by_parameters ? steps : steps - 1;
-  T* const storage = device.scratch<T>((kept + 1) * members * points);
-  const auto slot = [=](Index k) { return Out{storage + k * members * points, points}; };
-  const auto state = [=](Index k) { return k == 0 ? u : In(slot(k)); };
-  for (Index k = 0; k < kept; ++k) forward->advance(state(k), slot(k + 1), 1);
-
-  const auto resolvent = make_stepper<T>({device, grid.homogeneous(), members, {step.alpha, step.dt, {}}});
-  const Formula<T> F(step.potential);
-  const Out w = slot(0);
-  Walker<T> walker(device, grid, members);
-  for (Index k = steps - 1; k >= 0; --k, cotangent = out) {
-    resolvent->advance(cotangent, w, 1);
-    walker.map(state(k), ThroughReaction<T>{F, step.dt, w, out}, {w, out});
-    if (!by_parameters) continue;
-    walker.sum(state(k + 1), ByAlpha<T>{grid, w}, {w}, 1, true, sums);
-    walker.sum(state(k), ByDt<T>{F, w}, {w}, -1, true, Out{sums.data + 1, sums.stride});
-  }
+  Adjoint<T> passes(problem, *forward, sums);
+  carry_back(passes, u, cotangent, out, steps, by_parameters);
 }
 
-template void Kernels<float>::imex(const Launch&, In, Out, const Step&, Index);
-template void Kernels<double>::imex(const Launch&, In, Out, const Step&, Index);
-template void Kernels<float>::imex_adjoint(const Launch&, In, In, Out, Out, const Step&, Index, bool);
-template void Kernels<double>::imex_adjoint(const Launch&, In, In, Out, Out, const Step&, Index, bool);
+template void Kernels<float>::imex(const Launch&, In, Out, const ImexEuler&, Index);
+template void Kernels<double>::imex(const Launch&, In, Out, const ImexEuler&, Index);
+template void Kernels<float>::imex_adjoint(const Launch&, In, In, Out, Out, const ImexEuler&, Index, bool);
+template void Kernels<double>::imex_adjoint(const Launch&, In, In, Out, Out, const ImexEuler&, Index, bool);
 
 }  // namespace acfast

@@ -23,7 +23,7 @@ struct Laplacian {
 template <class T>
 struct Gradient {
   Grid grid;
-  int lean;
+  int bias;
   Field<T> out;
 
   template <int D>
@@ -31,7 +31,7 @@ struct Gradient {
     return [this, to = out[m]](const Site& site, const auto& star) {
       ACFAST_UNROLL
       for (int a = 0; a < D; ++a)
-        Difference<T>(grid.axis[a], lean)(star.below[a], star.centre, star.above[a])
+        Difference<T>(grid.axis[a], bias)(star.below[a], star.centre, star.above[a])
             .store(to + (D - 1 - a) * grid.points() + site.offset);
     };
   }
@@ -119,9 +119,9 @@ void Kernels<T>::laplacian(const Launch& launch, In u, Out out) {
 }
 
 template <class T>
-void Kernels<T>::gradient(const Launch& launch, In u, Out out, int lean) {
+void Kernels<T>::gradient(const Launch& launch, In u, Out out, int bias) {
   Device device(launch);
-  Walker<T>(device, launch.grid, launch.members).map(u, Gradient<T>{launch.grid, lean, out}, {out});
+  Walker<T>(device, launch.grid, launch.members).map(u, Gradient<T>{launch.grid, bias, out}, {out});
 }
 
 template <class T>

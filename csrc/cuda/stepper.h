@@ -28,7 +28,7 @@ struct Problem {
   Device& device;
   Grid grid;
   Index members;
-  Step step;
+  ImexEuler step;
 };
 
 template <class T>

@@ -1,4 +1,4 @@
-// Steps in 2D and 3D at small stiffness, by Chebyshev sweeps in shared memory.
+// Steps in 2D and 3D at small stiffness, by semi-iterative sweeps in shared memory.
 //
 // A member that fits in a block stays there for all its steps. A larger one is cut into patches with halos,
 // and each step is one launch.
@@ -15,7 +15,7 @@ template <class T, int D>
 struct Sweeps {
   System<T> system;
   int count;
-  Sweep<T, D> sweep[Chebyshev::max_sweeps + 1];
+  Sweep<T, D> sweep[SemiIteration::max_sweeps + 1];
   Field<const T> u;
   Field<T> out;
 };
@@ -147,7 +147,7 @@ class SweepStepper final : public Stepper<T> {
  public:
   SweepStepper(const Problem& problem, int sweeps)
       : problem_(problem), job_{{problem.grid, problem.step}, sweeps, {}, {}, {}} {
-    const Chebyshev polynomial(problem.grid, problem.step.alpha.common, sweeps);
+    const SemiIteration polynomial(problem.grid, problem.step.alpha.common, sweeps);
     for (int n = 0; n <= sweeps; ++n) job_.sweep[n] = {polynomial, n};
 
     // The largest cube that leaves room for two blocks on a multiprocessor, if that is more than halo.
@@ -221,7 +221,7 @@ std::unique_ptr<Stepper<T>> if_it_pays(const Problem& problem, int sweeps) {
 
 template <class T>
 std::unique_ptr<Stepper<T>> make_sweep_stepper(const Problem& problem) {
-  const Step& step = problem.step;
+  const ImexEuler& step = problem.step;
   // Counting the sweeps for stiffnesses that lie on the device would mean waiting for it.
   if (step.alpha.values) return nullptr;
   const int sweeps = step.sweeps<T>(problem.grid.stiffness(step.alpha.common));

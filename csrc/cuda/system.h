@@ -12,7 +12,7 @@ struct System {
   Formula<T> F;
   Parameter alpha, dt;
 
-  System(const Grid& grid, const Step& step)
+  System(const Grid& grid, const ImexEuler& step)
       : grid(grid), F(step.potential), alpha(step.alpha), dt(step.dt) {}
 
   __device__ bool incremental(Index m) const { return is_incremental(F.form, grid.stiffness(alpha[m])); }
@@ -25,16 +25,11 @@ struct System {
       using V = decltype(star.centre);
       V b = (change ? diffusion.laplacian(star) : star.centre) - time * F.slope(star.centre);
       if (change) return b;
-      ACFAST_UNROLL
-      for (int i = 0; i < V::length; ++i) {
+      for_each_wall_term<T>(grid, diffusion, [&](int a, Side side, T term) {
         ACFAST_UNROLL
-        for (int a = 0; a < D; ++a) {
-          const Axis& axis = grid.axis[a];
-          const Index at = site.at[a] + (a == 0 ? i : 0);
-          if (at == axis.edge(low)) b.at[i] += diffusion.weight[a] * T(axis.offset(low));
-          if (at == axis.edge(high)) b.at[i] += diffusion.weight[a] * T(axis.offset(high));
-        }
-      }
+        for (int i = 0; i < V::length; ++i)
+          if (site.at[a] + (a == 0 ? i : 0) == grid.axis[a].edge(side)) b.at[i] += term;
+      });
       return b;
     };
   }

@@ -1,4 +1,5 @@
-// The resolvent as a polynomial in the neighbour sum, for small stiffness.
+// The resolvent as a polynomial in the neighbour sum, for small stiffness: the semi-iterative method that
+// accelerates Jacobi's by Chebyshev polynomials.
 //
 // Write I - αΔ = d (I - J), where d = 1 + 2Σr and J adds up each point's neighbours with weights r / d.
 // The eigenvalues of J lie within ±σ, σ = 2Σr / d. The polynomial p of degree k with
@@ -18,7 +19,7 @@
 
 namespace acfast {
 
-struct Chebyshev {
+struct SemiIteration {
   static constexpr int max_sweeps = 32;
   // Beyond this Σr the terms of Horner's rule outgrow their sum, and round-off grows with the degree.
   static constexpr double max_stiffness = 1.2;
@@ -36,8 +37,8 @@ struct Chebyshev {
     return degree > max_sweeps + 1 ? 0 : degree < 2 ? 1 : int(degree) - 1;
   }
 
-  Chebyshev() = default;
-  Chebyshev(const Grid& grid, double alpha, int sweeps) : sweeps(sweeps) {
+  SemiIteration() = default;
+  SemiIteration(const Grid& grid, double alpha, int sweeps) : sweeps(sweeps) {
     diagonal = 1 + 2 * grid.stiffness(alpha);
     const double sigma = 2 * grid.stiffness(alpha) / diagonal;
     for (int a = 0; a < grid.ndim; ++a) weight[a] = grid.axis[a].stiffness(alpha) / diagonal;
@@ -62,7 +63,7 @@ struct Sweep {
   T coefficient, weight[D];
 
   Sweep() = default;
-  ACFAST_INLINE Sweep(const Chebyshev& p, int n)
+  ACFAST_INLINE Sweep(const SemiIteration& p, int n)
       : coefficient(T(n < p.sweeps ? p.coefficient[p.sweeps - 1 - n] : 1 / p.diagonal)) {
     for (int a = 0; a < D; ++a) weight[a] = T(p.weight[a] * (n == 0 ? p.coefficient[p.sweeps] : 1));
   }
