@@ -74,8 +74,8 @@ ACFAST_INLINE V derivative_change(Flat, V, V) {
 
 template <class T, class V>
 ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, V d) {
-  const V x = u * F.scale - F.shift, thrice = T(3) * x, dx = F.scale * d;
-  return (F.k * dx) * (dx * (thrice + dx) + (thrice * x - F.w2));
+  const V v = u - F.centre, thrice = T(3) * v;
+  return (F.k * d) * (d * (thrice + d) + (thrice * v - F.w2));
 }
 
 // Horner's scheme at x also gives the coefficients of the divided difference, and
