@@ -123,15 +123,6 @@ class BulkEnergy(abc.ABC):
         low, high = sorted((end, other))
         return next((u for u in trials[finite].tolist() if low < u < high), end + gaps[0])
 
-    def onto_graph(
-        self, u: Tensor, slope: Callable[[], Tensor], stiffness: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """A point `(u, F'(u), F''(u))` near a guess of its first two entries.
-
-        `stiffness` is the change of F' that counts as much as a unit change of `u`.
-        """
-        return u, self.derivative(u), self.derivative(u, 2)
-
 
 @dataclass(frozen=True)
 class _Findings:
@@ -346,23 +337,6 @@ class FloryHuggins(_InTorch):
 
     def _tangents(self) -> list[Tangent]:
         return _flory_huggins_tangents(self.theta, self.theta_c)
-
-    def onto_graph(
-        self, u: Tensor, slope: Callable[[], Tensor], stiffness: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Near ±1 only F' tells points apart. So this solves for `w = atanh u`, and keeps a sum of both."""
-        stiffness = stiffness.clamp(max(self.theta, abs(self.theta_c)), 1e12 * self.theta)
-        ratio, total = self.theta / stiffness, u + (slope() + self.theta_c * u) / stiffness
-        size = total.abs()
-        knee = 1 - ratio.log() / 2
-        # Two lower bounds, from which Newton's method only rises.
-        w = (size - ratio * knee).clamp(0, 1).atanh().minimum(knee).maximum((size - 1) / ratio)
-        for _ in range(9):
-            u = w.tanh()
-            w = w + (size - u - ratio * w) / (1 + ratio - u * u)
-        w = w.copysign(total)
-        u = w.tanh()
-        return u, self.theta * w - self.theta_c * u, self.theta * w.clamp(-20, 20).cosh() ** 2 - self.theta_c
 
 
 @functools.lru_cache(maxsize=64)

@@ -253,7 +253,7 @@ def test_bad_requests_are_refused(equation, options, message):
 def test_a_new_equation_is_one_small_class():
     @dataclasses.dataclass(frozen=True)
     class Fractional(ac.equations.Equation):
-        def response(self, k2):
+        def mobility_operator(self, k2):
             return k2.sqrt()
 
     grid = ac.Grid(16, (0, 2 * math.pi), spectral=True)

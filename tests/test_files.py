@@ -160,7 +160,7 @@ def test_a_run_with_a_python_function_loads_and_goes_on_only_with_that_function(
 
 def test_a_run_of_ones_own_equation_loads(tmp_path):
     class Slow(ac.AllenCahn):
-        def response(self, k2):
+        def mobility_operator(self, k2):
             return 1 / (1 + k2)
 
     (run := small_run(equation=Slow(0.2))).save(tmp_path / "run.h5")

@@ -106,7 +106,7 @@ class Line:
         force, second_derivative = (torch.tensor(np.atleast_2d(a)) for a in (force, second_derivative))
         x, unstable = torch.empty_like(force), np.empty(len(force))
         taus = np.full(len(force), tau, dtype=float)
-        backend.kernels.solve_lines(
+        backend.kernels_for(torch.zeros(1)).solve_lines(
             x, unstable, force, second_derivative, taus, self.kappa, self.code, self.kind
         )
         return x.numpy(), unstable
@@ -119,7 +119,7 @@ class Line:
         measures = np.empty((len(state), 8))
         numbers = (np.full(len(state), a, dtype=float) for a in (h, tolerance))
         problem = mobility, self.kappa, self.code, self.potential.code, self.kind
-        backend.kernels.implicit_step(measures, state, hint, *new, *numbers, tableau, *problem)
+        backend.kernels_for(torch.zeros(1)).implicit_step(measures, state, hint, *new, *numbers, tableau, *problem)
         return [a if np.ndim(u) == 2 else a[0] for a in (new[0].numpy(), new[1].numpy(), measures)]
 
     def step_by_scipy(self, u, h):
@@ -393,13 +393,13 @@ def test_bad_arguments_of_a_step(name, value, message):
         "kind": 0,
     }
     with pytest.raises(ValueError, match=message):
-        backend.kernels.implicit_step(*(arguments | {name: value}).values())
+        backend.kernels_for(torch.zeros(1)).implicit_step(*(arguments | {name: value}).values())
 
 
 def test_bad_arguments_of_a_solve():
     def solve(unstable, tau, members=2):
         x, force = fields(2, members, 4)
-        backend.kernels.solve_lines(x, unstable, force, force + 1, tau, 1.0, (4, NEUMANN, 1.0, 0, 0), 0)
+        backend.kernels_for(torch.zeros(1)).solve_lines(x, unstable, force, force + 1, tau, 1.0, (4, NEUMANN, 1.0, 0, 0), 0)
 
     solve(None, np.ones(2))
     solve(np.ones(0), np.ones(0), members=0)

@@ -1,9 +1,9 @@
 import functools
+import gc
 import math
 import os
 import pickle
 import re
-import weakref
 
 import numpy as np
 import oracle
@@ -177,10 +177,15 @@ def test_convergence_to_the_solution_of_raissi_et_al():
 
 
 def test_a_trajectory_frees_its_solver_without_the_garbage_collector():
-    grid, runs = ac.Grid(16), []
+    def steppers():
+        return sum(type(thing).__name__.endswith("Stepper") for thing in gc.get_objects())
 
-    def watch(t, field):
-        runs.append(weakref.ref(field.__self__))
-
-    list(ac.solvers.trajectory(ac.AllenCahn(0.1), grid, torch.rand(16), 0.1, watch=watch))
-    assert runs[0]() is None
+    gc.collect()
+    gc.disable()
+    try:
+        before, during = steppers(), []
+        options = {"watch": lambda t, field: during.append(during or steppers())}
+        list(ac.solvers.trajectory(ac.AllenCahn(0.1), ac.Grid(16), torch.rand(16), 0.1, **options))
+        assert steppers() == before < during[0]
+    finally:
+        gc.enable()

@@ -31,8 +31,8 @@ class MissingFunction:
 class MissingEquation(Equation):
     """Stands in for an equation of the user's own class."""
 
-    def response(self, k2: Any) -> NoReturn:
-        MissingFunction("equation", "response")()
+    def mobility_operator(self, k2: Any) -> NoReturn:
+        MissingFunction("equation", "mobility_operator")()
 
 
 def describe_grid(grid: Grid) -> Description:

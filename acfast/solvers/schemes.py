@@ -179,12 +179,13 @@ ETDRK4 = ExponentialTableau(
     share=0.5,
 )
 
-# Alexander (1977), L-stable. Its diagonal is the root of 6x³ - 18x² + 9x - 1 between 1/6 and 1/2.
-_d = 0.435866521508459
+# Cameron, Palmroth and Piché (2002), L-stable. The result rests only on stages of second order. Without that, a slow
+# interface would move at second order, since the stiff part of the rate turns with it. Their own check lies so near
+# to the result that it would allow steps of half an interface's width, and this one lies 15 times as far.
 SDIRK3 = ImplicitTableau(
     order=3,
-    weights=((_d,), ((1 - _d) / 2, _d), (-1.5 * _d**2 + 4 * _d - 0.25, 1.5 * _d**2 - 5 * _d + 1.25, _d)),
-    check=(_d / (1 - _d), (1 - 2 * _d) / (1 - _d), 0),
+    weights=((1 / 4,), (1 / 7, 1 / 4), (61 / 144, -49 / 144, 1 / 4), (0, 0, 3 / 4, 1 / 4)),
+    check=(-61 / 40, 49 / 40, 27 / 20, -1 / 20),
     estimate_order=3,
 )
 

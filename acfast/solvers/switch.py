@@ -65,6 +65,4 @@ class Switch:
 
 def _gain(tableau: Tableau) -> float:
     """The step at a tolerance of 1, in units of the time scale, as it was measured on coarsening interfaces."""
-    return (
-        1.5 if isinstance(tableau, ImplicitTableau) else 1.5 if isinstance(tableau, ChebyshevTableau) else 1.2
-    )
+    return 1.5 if isinstance(tableau, ImplicitTableau) else 0.75 if isinstance(tableau, ChebyshevTableau) else 1.0

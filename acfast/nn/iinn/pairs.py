@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast import _checks, initial, ops
+from acfast import _checks, ops
+from acfast.data.families import Family
 from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.nn.iinn.scope import flow_of, require_supported
@@ -30,7 +31,7 @@ def training_pairs(
     def advance(u: Tensor, steps: int) -> Tensor:
         return ops.imex_step(u, grid, eps, dt * equation.mobility, steps, equation.potential)
 
-    u = _initial_fields(grid, eps, count, rng)
+    u = _initial_fields(equation, grid, count, rng)
     times = rng.uniform(0, _checks.non_negative("horizon", horizon), count)
     steps = torch.from_numpy(np.ceil(times / dt)).long()
     while (far := steps >= _LEG).any():
@@ -47,13 +48,10 @@ def training_pairs(
     return u, after
 
 
-def _initial_fields(grid: Grid, eps: float, count: int, rng: np.random.Generator) -> Tensor:
-    families = [
-        lambda n, seed: initial.interface(grid, n, seed, eps=eps, dtype=torch.float64),
-        lambda n, seed: initial.sinusoid(grid, n, seed, dtype=torch.float64),
-        lambda n, seed: initial.phases(grid, n, seed, eps=eps, dtype=torch.float64),
-        lambda n, seed: initial.blurred(grid, n, seed, eps=eps, dtype=torch.float64),
-    ]
+def _initial_fields(equation: Equation, grid: Grid, count: int, rng: np.random.Generator) -> Tensor:
+    families = [Family(name, equation) for name in ("interface", "sinusoid", "phases", "blurred")]
     counts = rng.multinomial(count, [0.25] * 4)
-    fields = torch.cat([draw(n, rng.integers(2**32)) for draw, n in zip(families, counts, strict=True)])
+    fields = torch.cat(
+        [draw(grid, n, int(rng.integers(2**32)), float(equation.eps), torch.float64) for draw, n in zip(families, counts, strict=True)]
+    )
     return fields[torch.from_numpy(rng.permutation(count))]
