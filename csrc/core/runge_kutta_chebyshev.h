@@ -32,8 +32,8 @@ struct ChebyshevVectors {
   ACFAST_INLINE int difference(int j) const { return j < 2 ? rate() : first_scratch + j % 2; }
 
   // For Cahn-Hilliard, these two take a stage's change of p, and at the end p of the new state.
-  ACFAST_INLINE int potential_change() const { return new_rate(); }
-  ACFAST_INLINE int new_potential() const { return first_scratch; }
+  ACFAST_INLINE int p_change() const { return new_rate(); }
+  ACFAST_INLINE int new_p() const { return first_scratch; }
 };
 
 // Stage j. It finds Dⱼ₋₁ as `scale` times the vector `newer`, and may write over `older`.
@@ -66,24 +66,24 @@ ACFAST_INLINE V atanh_near_zero(const V& x) {
   return atanh(x);
 }
 
-// F'(u + d) - F'(u), in forms that have the factor d, and so do not cancel.
+// F'(u + d) - F'(u) for d = scale `difference`, in forms that have the factor d, and so do not cancel.
 template <class V>
-ACFAST_INLINE V derivative_change(Flat, V, V) {
+ACFAST_INLINE V derivative_change(Flat, V, double, V) {
   return V(0);
 }
 
 template <class T, class V>
-ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, V d) {
-  const V x = u * F.scale - F.shift, thrice = T(3) * x, dx = F.scale * d;
+ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, T scale, V difference) {
+  const V x = u * F.scale - F.shift, thrice = T(3) * x, dx = (F.scale * scale) * difference;
   return (F.k * dx) * (dx * (thrice + dx) + (thrice * x - F.w2));
 }
 
 // Horner's scheme at x also gives the coefficients of the divided difference, and
 // atanh(u + d) - atanh(u) = atanh(d / (1 - u² - u d)).
 template <class T, class V>
-ACFAST_INLINE V derivative_change(const Polynomial<T>& F, V u, V d) {
+ACFAST_INLINE V derivative_change(const Polynomial<T>& F, V u, T scale, V difference) {
   const Coefficients<T>& c = F.c;
-  const V x = u * c.scale - c.shift, dx = c.scale * d, moved = x + dx;
+  const V d = scale * difference, x = u * c.scale - c.shift, dx = c.scale * d, moved = x + dx;
   V partial(c.of[1][c.terms - 1]), divided(0);
   for (int i = c.terms - 2; i >= 1; --i)
     divided = divided * moved + partial, partial = partial * x + c.of[1][i];
@@ -109,19 +109,19 @@ struct StageAtPoint {
 
   // p(u + Dⱼ₋₁) - p(u)
   template <class Formula, class V>
-  ACFAST_INLINE V potential_change(const Formula& F, const Star<V, D>& newer, V u) const {
-    return derivative_change(F, u, scale * newer.centre) - gradient_term.laplacian(newer);
+  ACFAST_INLINE V p_change(const Formula& F, const Star<V, D>& newer, V u) const {
+    return derivative_change(F, u, scale, newer.centre) - gradient_term.laplacian(newer);
   }
 
   // w h (f(u + Dⱼ₋₁) - f(u)), from the change of p at a point for Allen-Cahn, and around it for
   // Cahn-Hilliard.
   template <class V>
-  ACFAST_INLINE V rate_change(V potential_change) const {
-    return -reaction * potential_change;
+  ACFAST_INLINE V rate_change(V p_change) const {
+    return -reaction * p_change;
   }
   template <class V>
-  ACFAST_INLINE V rate_change(const Star<V, D>& potential_change) const {
-    return flux.laplacian(potential_change);
+  ACFAST_INLINE V rate_change(const Star<V, D>& p_change) const {
+    return flux.laplacian(p_change);
   }
 
   template <class V>

@@ -78,7 +78,7 @@ class ChebyshevStepper {
         const ChebyshevStage stage = step.stage(j, at_);
         const StageAtPoint<T, D> formula(linear_, stage, mobility, kappa);
         if (flow_.conserved) {
-          for_each_block([&](const Box& box) { find_potential_change(box, F, stage, formula); });
+          for_each_block([&](const Box& box) { find_p_change(box, F, stage, formula); });
           for_each_block([&](const Box& box) { conserved_stage(box, stage, formula); });
         } else {
           for_each_block([&](const Box& box) { local_stage(box, F, stage, formula); });
@@ -86,10 +86,10 @@ class ChebyshevStepper {
       }
       if (flow_.conserved) {
         correct_mass();
-        for_each_block([&](const Box& box) { find_potential(box, F, 1, kappa, at_.new_potential()); });
+        for_each_block([&](const Box& box) { find_new_p(box, F, 1, kappa, at_.new_p()); });
         for_each_block([&](const Box& box) { find_conserved_rate(box, mobility); });
       } else {
-        for_each_block([&](const Box& box) { find_potential(box, F, -mobility, kappa, at_.new_rate()); });
+        for_each_block([&](const Box& box) { find_new_p(box, F, -mobility, kappa, at_.new_rate()); });
       }
     });
     if (!measures) return;
@@ -139,23 +139,23 @@ class ChebyshevStepper {
     const auto put = put_result(stage, formula);
     for_each_offset<D>(linear_, vector(stage.newer), box,
                        [=](Index i, const auto& newer, auto lanes) ACFAST_LAMBDA {
-                         put(i, formula.potential_change(F, newer, lanes.load(u + i)), newer.centre, lanes);
+                         put(i, formula.p_change(F, newer, lanes.load(u + i)), newer.centre, lanes);
                        });
   }
 
   template <class Form>
-  ACFAST_NOINLINE void find_potential_change(const Box& box, const Form F, const ChebyshevStage& stage,
-                                             const StageAtPoint<T, D>& formula) const {
-    T *const u = vector(at_.state), *const out = vector(at_.potential_change());
+  ACFAST_NOINLINE void find_p_change(const Box& box, const Form F, const ChebyshevStage& stage,
+                                     const StageAtPoint<T, D>& formula) const {
+    T *const u = vector(at_.state), *const out = vector(at_.p_change());
     for_each_offset<D>(linear_, vector(stage.newer), box,
                        [=](Index i, const auto& newer, auto lanes) ACFAST_LAMBDA {
-                         lanes.store(out + i, formula.potential_change(F, newer, lanes.load(u + i)));
+                         lanes.store(out + i, formula.p_change(F, newer, lanes.load(u + i)));
                        });
   }
 
   ACFAST_NOINLINE void conserved_stage(const Box& box, const ChebyshevStage& stage,
                                        const StageAtPoint<T, D>& formula) const {
-    for_each_offset<D>(closed_, vector(at_.potential_change()), box,
+    for_each_offset<D>(closed_, vector(at_.p_change()), box,
                        [put = put_result(stage, formula), newer = vector(stage.newer)](
                            Index i, const auto& change, auto lanes)
                            ACFAST_LAMBDA { put(i, change, lanes.load(newer + i), lanes); });
@@ -163,8 +163,7 @@ class ChebyshevStepper {
 
   // Writes `factor` times p of the new state.
   template <class Form>
-  ACFAST_NOINLINE void find_potential(const Box& box, const Form F, double factor, double kappa,
-                                      int out) const {
+  ACFAST_NOINLINE void find_new_p(const Box& box, const Form F, double factor, double kappa, int out) const {
     for_each_offset<D>(grid_, vector(at_.new_state()), box,
                        [G = F.times(T(factor)), diffusion = Diffusion<T, D>(grid_, -factor * kappa),
                         out = vector(out)](Index i, const auto& u, auto lanes) ACFAST_LAMBDA {
@@ -173,10 +172,10 @@ class ChebyshevStepper {
   }
 
   ACFAST_NOINLINE void find_conserved_rate(const Box& box, double mobility) const {
-    for_each_offset<D>(closed_, vector(at_.new_potential()), box,
+    for_each_offset<D>(closed_, vector(at_.new_p()), box,
                        [flux = Diffusion<T, D>(closed_, mobility), out = vector(at_.new_rate())](
-                           Index i, const auto& potential, auto lanes)
-                           ACFAST_LAMBDA { lanes.store(out + i, flux.laplacian(potential)); });
+                           Index i, const auto& around, auto lanes)
+                           ACFAST_LAMBDA { lanes.store(out + i, flux.laplacian(around)); });
   }
 
   void correct_mass() {

@@ -20,7 +20,7 @@ struct Problem {
 };
 
 // A stage of Allen-Cahn is one stencil, and one of Cahn-Hilliard is the other two.
-enum class Stencil { local_stage, potential_change, conserved_stage };
+enum class Stencil { local_stage, p_change, conserved_stage };
 
 template <class T, Stencil Kind>
 struct RunStage {
@@ -44,10 +44,9 @@ struct RunStage {
             .result(rate_change, V::load(place(newer)), V::load(place(older)), V::load(place(p.at.rate())), u)
             .store(place(out));
       };
-      const auto potential_change = [&](const auto F) { return formula.potential_change(F, star, u); };
-      if (Kind == Stencil::local_stage) put(formula.rate_change(p.F.visit(potential_change)));
-      if (Kind == Stencil::potential_change)
-        p.F.visit(potential_change).store(place(p.at.potential_change()));
+      const auto p_change = [&](const auto F) { return formula.p_change(F, star, u); };
+      if (Kind == Stencil::local_stage) put(formula.rate_change(p.F.visit(p_change)));
+      if (Kind == Stencil::p_change) p.F.visit(p_change).store(place(p.at.p_change()));
       if (Kind == Stencil::conserved_stage) put(formula.rate_change(star));
     };
   }
@@ -55,7 +54,7 @@ struct RunStage {
 
 // p of the new state, or for Allen-Cahn the new rate -M p.
 template <class T>
-struct NewPotential {
+struct NewChemicalPotential {
   Problem<T> p;
   Grid grid;
   bool conserved;
@@ -63,8 +62,7 @@ struct NewPotential {
   template <int D>
   __device__ auto member(Index m) const {
     return [this, factor = T(conserved ? 1 : -p.mobility[m]), diffusion = Diffusion<T, D>(grid, p.kappa[m]),
-            out = p.vector(conserved ? p.at.new_potential() : p.at.new_rate(), m)](const Site& site,
-                                                                                   const auto& u) {
+            out = p.vector(conserved ? p.at.new_p() : p.at.new_rate(), m)](const Site& site, const auto& u) {
       (factor * (p.F.slope(u.centre) - diffusion.laplacian(u))).store(out + site.offset);
     };
   }
@@ -77,9 +75,8 @@ struct ConservedRate {
 
   template <int D>
   __device__ auto member(Index m) const {
-    return
-        [flux = Diffusion<T, D>(grid, p.mobility[m]), out = p.vector(p.at.new_rate(), m)](
-            const Site& site, const auto& potential) { flux.laplacian(potential).store(out + site.offset); };
+    return [flux = Diffusion<T, D>(grid, p.mobility[m]), out = p.vector(p.at.new_rate(), m)](
+               const Site& site, const auto& around) { flux.laplacian(around).store(out + site.offset); };
   }
 };
 
@@ -165,8 +162,8 @@ void StepKernels<T>::chebyshev_step(const Launch& launch, std::span<const Chebys
 
   for (int j = 2; j <= most_stages; ++j) {
     if (flow.conserved) {
-      stencil(at.difference(j - 1), RunStage<T, Stencil::potential_change>{p, linear, j});
-      stencil(at.potential_change(), RunStage<T, Stencil::conserved_stage>{p, closed, j});
+      stencil(at.difference(j - 1), RunStage<T, Stencil::p_change>{p, linear, j});
+      stencil(at.p_change(), RunStage<T, Stencil::conserved_stage>{p, closed, j});
     } else {
       stencil(at.difference(j - 1), RunStage<T, Stencil::local_stage>{p, linear, j});
     }
@@ -177,8 +174,8 @@ void StepKernels<T>::chebyshev_step(const Launch& launch, std::span<const Chebys
     const MassBalance* const balances = members.total_each<MassBalance>(points, AddMass<T>{vector, at});
     members.for_each(points, CorrectMass<T>{new_u, balances, points});
   }
-  stencil(at.new_state(), NewPotential<T>{p, grid, flow.conserved});
-  if (flow.conserved) stencil(at.new_potential(), ConservedRate<T>{p, closed});
+  stencil(at.new_state(), NewChemicalPotential<T>{p, grid, flow.conserved});
+  if (flow.conserved) stencil(at.new_p(), ConservedRate<T>{p, closed});
   members.rest(vector, at.state, points);
   if (!measures) return;
   const PointTotals* const totals =
