@@ -85,8 +85,8 @@ class BulkEnergy(abc.ABC):
             sorted({u for t in self._tangents() for u in (t.low, t.high)}) if conserved else self.minima()
         )
         if len(values) > 2 and (landscape := self._landscape()).repeats:
-            slope = self.derivative(values[0]) if conserved else 0.0
-            wells = [u for u, rising in landscape.crossings(1, float(slope)) if rising]
+            level = self.derivative(values[0]) if conserved else 0.0
+            wells = [u for u, rising in landscape.crossings(1, float(level)) if rising]
             values = sorted(sorted(wells, key=lambda u: abs(u - sum(landscape.span) / 2))[:2])
         return (values[0], values[-1]) if len(values) > 1 else None
 
@@ -107,8 +107,7 @@ class BulkEnergy(abc.ABC):
 
     def _sample(self, u: np.ndarray, order: int) -> np.ndarray:
         with torch.no_grad():
-            values = self.derivative(torch.from_numpy(u), order).detach().double()
-        return np.array(values.tolist()) if is_intercepted() else np.asarray(values.numpy(force=True))
+            return _to_numpy(self.derivative(torch.from_numpy(u), order))
 
     def _edge(self, end: float, other: float, like: Tensor) -> float:
         """The value nearest to one `end` of the domain at which F' and F'' are finite in the dtype of `like`."""
@@ -140,6 +139,12 @@ class _Findings:
 
     landscape: Landscape
     edges: dict[torch.dtype, Interval]
+
+
+def _to_numpy(values: Tensor) -> np.ndarray:
+    """Under `torch.func`, a tensor has values but no memory to share."""
+    values = values.detach().double()
+    return np.array(values.tolist()).reshape(values.shape) if is_intercepted() else values.numpy(force=True)
 
 
 def _span(field: Tensor) -> Interval:
@@ -175,7 +180,7 @@ class Polynomial(BulkEnergy):
         return max([0.0, *(-self.derivative(u, 2) for u in peaks)])
 
     def _expansion(self) -> Expansion:
-        return _expansion(self.code)
+        return _decode(self.code)
 
     def _crossings(self, order: int, level: float) -> list[Crossing]:
         return _polynomials.crossings(self._expansion(), order, level)
@@ -186,11 +191,15 @@ class Polynomial(BulkEnergy):
 
 @constant_when_compiled
 def _polynomial_code(coefficients: tuple[float, ...]) -> Code:
-    terms, centre, unit = _polynomials.expand(coefficients)
+    return _encode(_polynomials.expand(coefficients))
+
+
+def _encode(polynomial: Expansion) -> Code:
+    terms, centre, unit = polynomial
     return (_POLYNOMIAL, *terms) if (centre, unit) == (0, 1) else (_SHIFTED_POLYNOMIAL, centre, unit, *terms)
 
 
-def _expansion(code: Code) -> Expansion:
+def _decode(code: Code) -> Expansion:
     return (
         Expansion(tuple(code[1:])) if code[0] == _POLYNOMIAL else Expansion(tuple(code[3:]), code[1], code[2])
     )
@@ -208,7 +217,7 @@ class _Decoded(BulkEnergy):
     code: Code
 
     def derivative(self, u: Any, order: int = 1) -> Any:
-        return _expansion(self.code).derivative(u, order)
+        return _decode(self.code).derivative(u, order)
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -232,7 +241,10 @@ class DoubleWell(Polynomial):
         object.__setattr__(self, "coefficients", coefficients)
         object.__setattr__(self, "wells", (low, high))
         object.__setattr__(self, "height", height)
-        object.__setattr__(self, "code", (_DOUBLE_WELL, low, high, height))
+        # The kernels' own double well has no unit, which saves an operation but limits its constants.
+        fits_float32 = 1e-12 < high - low < 1e12 and 1e-30 < scale < 1e30
+        code = (_DOUBLE_WELL, low, high, height) if fits_float32 else _encode(self._expansion())
+        object.__setattr__(self, "code", code)
 
     def __repr__(self) -> str:
         return f"DoubleWell(wells={self.wells}, height={self.height})"
@@ -281,7 +293,7 @@ class _InTorch(BulkEnergy):
     def derivative(self, u: Any, order: int = 1) -> Any:
         if isinstance(u, Tensor):
             return self._derivative(u, order)
-        return self._derivative(torch.from_numpy(np.array(u, np.float64)), order).numpy(force=True)[()]
+        return _to_numpy(self._derivative(torch.from_numpy(np.array(u, np.float64)), order))[()]
 
     @abc.abstractmethod
     def _derivative(self, u: Tensor, order: int) -> Tensor: ...
@@ -381,27 +393,38 @@ class Potential(_InTorch):
             raise TypeError(f"F must be a function of a tensor, not {self.F!r}")
 
     def suited_to(self, field: Tensor) -> Self:
-        """F may hold tensors, such as a network's weights, that take only the device and the dtype of `field`."""
-        device, dtype, span = field.device, None, _span(field)
+        suited, dtype = self._taking_any_tensor(field)
+        landscape = Landscape(
+            suited._sample, _span(field), np.float32 if dtype is torch.float32 else np.float64
+        )
+        vars(suited).update(_kept=_Findings(landscape, {}), _is_checked=True)
+        require_differentiable(suited._autograd, landscape.span, torch.finfo(dtype).eps)
+        return suited
+
+    def _taking_any_tensor(self, field: Tensor) -> tuple[Self, torch.dtype]:
+        """A copy, and the dtype in which it computes.
+
+        F may hold tensors, such as a network's weights, that take only the device and the dtype of `field`.
+        """
+        device, dtype = field.device, None
         try:
             self.F(field.new_zeros(1, dtype=torch.float64))
         except (RuntimeError, TypeError):
             dtype = field.dtype
-        F = self.F if field.is_cpu and dtype is None else lambda u: self.F(u.to(device, dtype))
-        suited = copy.copy(self)
-        landscape = Landscape(suited._sample, span, np.float32 if dtype is torch.float32 else np.float64)
-        vars(suited).update(F=F, _kept=_Findings(landscape, {}), _is_checked=True)
-        like = torch.empty(0, dtype=torch.float64, device="cpu")
-        require_differentiable(suited._autograd, span, like, torch.finfo(dtype or like.dtype).eps)
-        return suited
+        adapted = copy.copy(self)
+        if dtype or not field.is_cpu:
+            vars(adapted)["F"] = lambda u: self.F(u.to(device, dtype))
+        return adapted, dtype or torch.float64
 
     def _landscape(self) -> Landscape:
         return super()._landscape() if self._kept else self.suited_to(torch.empty(0))._landscape()
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if not (self._is_checked or is_intercepted() or u.is_meta) and (order or u.requires_grad):
-            eps = torch.finfo(u.dtype).eps
-            vars(self)["_is_checked"] = require_differentiable(self._autograd, _span(u), u, eps)
+            adapted, dtype = self._taking_any_tensor(u)
+            vars(self)["_is_checked"] = require_differentiable(
+                adapted._autograd, _span(u), torch.finfo(dtype).eps
+            )
         return self._autograd(u, order)
 
     def _autograd(self, u: Tensor, order: int) -> Tensor:

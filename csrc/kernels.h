@@ -83,7 +83,7 @@ struct Launch {
 extern const bool takes_cuda_tensors;
 
 // u ← (I - αΔ)⁻¹ (u - dt F'(u)). With a flat potential this is the resolvent.
-struct Step {
+struct ImexEuler {
   Parameter alpha, dt;
   Potential potential;
   bool force_transform = false;
@@ -114,21 +114,17 @@ struct Kernels {
   static void energy(const Launch&, In u, Out, Parameter kappa, const Potential&);
 
   // A vector field has its components one after another, the outermost axis's first.
-  static void gradient(const Launch&, In u, Out, int lean);
+  static void gradient(const Launch&, In u, Out, int bias);
   static void divergence(const Launch&, In v, Out);
 
   // To the orthonormal modes of `Axis::mode_angle` along all axes, or back.
   static void transform(const Launch&, In u, Out, bool inverse);
 
-  static void imex(const Launch&, In u, Out, const Step&, Index steps);
+  static void imex(const Launch&, In u, Out, const ImexEuler&, Index steps);
 
-  // Carries `cotangent` from the end of `steps` steps back to their start `u`, holding all their states. For
-  // a step u' = R (u - dt F'(u)) and the cotangent λ' of u',
-  //
-  //     w = R λ',    λ = w - dt F''(u) w,    ∂/∂α += w · Δu',    ∂/∂dt -= w · F'(u).
-  //
-  // `sums` is contiguous, and takes those last two for each member, or zeros unless `by_parameters`.
-  static void imex_adjoint(const Launch&, In u, In cotangent, Out, Out sums, const Step&, Index steps,
+  // As in core/imex_adjoint.h. `sums` is contiguous, and takes each member's derivatives by α and dt, or
+  // zeros unless `by_parameters`.
+  static void imex_adjoint(const Launch&, In u, In cotangent, Out, Out sums, const ImexEuler&, Index steps,
                            bool by_parameters);
 
   // The systems run along the grid's one axis, and are cyclic if it is periodic. False if one is singular.
