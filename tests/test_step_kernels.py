@@ -79,7 +79,8 @@ def chebyshev(u, grid, h, potential=WELL, conserved=True):
 
 def take(arguments):
     """Returns the new pair of vectors of each member, and its measures."""
-    kernel = ac.backend.kernels.runge_kutta if "program" in arguments else ac.backend.kernels.chebyshev_step
+    module = ac.backend.kernels_for(arguments["model"])
+    kernel = module.runge_kutta if "program" in arguments else module.chebyshev_step
     assert kernel(*arguments.values()) is None
     return arguments["vectors"][2:4].transpose(0, 1), arguments["measures"]
 
@@ -181,14 +182,14 @@ def test_bad_arguments_are_refused(step, cases):
 def test_exponentials_need_room(weights, rates, steps):
     weights, rates = torch.zeros(weights), torch.zeros(rates)
     with pytest.raises(ValueError, match=r"two rates|size, dtype|one step"):
-        ac.backend.kernels.exponentials(weights, weights[0], rates, np.ones(steps))
+        ac.backend.kernels_for(weights).exponentials(weights, weights[0], rates, np.ones(steps))
 
 
 def test_exponential_weights_are_right_to_round_off(backend, dtype):
     stiffness = torch.cat([torch.logspace(-12, 12, 97), torch.linspace(0.01, 90, 200)]).to(dtype)
     weights = stiffness.new_empty(7, 2, len(stiffness))
     rates = torch.stack([torch.ones_like(stiffness), stiffness])[:, None]
-    ac.backend.kernels.exponentials(weights, weights[0], rates, np.array([1.0, 0.0]))
+    ac.backend.kernels_for(weights).exponentials(weights, weights[0], rates, np.array([1.0, 0.0]))
 
     def exact(z):
         first = (z.exp() - 1) / z
@@ -299,7 +300,7 @@ def test_a_conserved_mean_does_not_drift():
     arguments = chebyshev(u, grid, [1e-5])
     for i in range(100_000):
         arguments["state"] = 2 * (i % 2)
-        ac.backend.kernels.chebyshev_step(*arguments.values())
+        ac.backend.kernels_for(u).chebyshev_step(*arguments.values())
     new = arguments["vectors"][0]
     assert (new - u).abs().max() > 0.01
     assert abs((new.double() - u).mean()) < 4 * torch.finfo(torch.float32).eps

@@ -39,7 +39,8 @@ struct ChebyshevVectors {
 // Stage j. It finds Dⱼ₋₁ as `scale` times the vector `newer`, and may write over `older`.
 struct ChebyshevStage {
   int newer, older, out;
-  double scale, mu, nu, w, g, keep;  // `keep` is 1 where the result is to be the new state
+  double scale, mu, nu, w, g;
+  bool is_last;  // and so gives the new state in the place of Dⱼ
 };
 
 // The step of one member, which rests if it has no stages.
@@ -55,8 +56,8 @@ struct ChebyshevStep {
     const auto place = [&](int i) { return i == stages ? at.new_state() : at.difference(i); };
     const auto scale = [&](int i) { return i == 0 ? 0 : i == 1 ? coefficients[0] * h : 1; };
     const double* const row = coefficients + coefficient_count(j - 1);
-    return {place(j - 1),          place(j - 2), place(j),   scale(j - 1),       row[0] * scale(j - 1),
-            row[1] * scale(j - 2), row[2] * h,   row[3] * h, double(j == stages)};
+    return {place(j - 1),          place(j - 2), place(j),   scale(j - 1), row[0] * scale(j - 1),
+            row[1] * scale(j - 2), row[2] * h,   row[3] * h, j == stages};
   }
 };
 
@@ -66,24 +67,24 @@ ACFAST_INLINE V atanh_near_zero(const V& x) {
   return atanh(x);
 }
 
-// F'(u + d) - F'(u) for d = scale `difference`, in forms that have the factor d, and so do not cancel.
+// F'(u + d) - F'(u), in forms that have the factor d, and so do not cancel.
 template <class V>
-ACFAST_INLINE V derivative_change(Flat, V, double, V) {
+ACFAST_INLINE V derivative_change(Flat, V, V) {
   return V(0);
 }
 
 template <class T, class V>
-ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, T scale, V difference) {
-  const V x = u * F.scale - F.shift, thrice = T(3) * x, dx = (F.scale * scale) * difference;
-  return (F.k * dx) * (dx * (thrice + dx) + (thrice * x - F.w2));
+ACFAST_INLINE V derivative_change(const DoubleWell<T>& F, V u, V d) {
+  const V v = u - F.centre, thrice = T(3) * v;
+  return (F.k * d) * (d * (thrice + d) + (thrice * v - F.w2));
 }
 
 // Horner's scheme at x also gives the coefficients of the divided difference, and
 // atanh(u + d) - atanh(u) = atanh(d / (1 - u² - u d)).
 template <class T, class V>
-ACFAST_INLINE V derivative_change(const Polynomial<T>& F, V u, T scale, V difference) {
+ACFAST_INLINE V derivative_change(const Polynomial<T>& F, V u, V d) {
   const Coefficients<T>& c = F.c;
-  const V d = scale * difference, x = u * c.scale - c.shift, dx = c.scale * d, moved = x + dx;
+  const V x = u * c.scale - c.shift, dx = c.scale * d, moved = x + dx;
   V partial(c.of[1][c.terms - 1]), divided(0);
   for (int i = c.terms - 2; i >= 1; --i)
     divided = divided * moved + partial, partial = partial * x + c.of[1][i];
@@ -95,7 +96,8 @@ ACFAST_INLINE V derivative_change(const Polynomial<T>& F, V u, T scale, V differ
 template <class T, int D>
 struct StageAtPoint {
   Diffusion<T, D> gradient_term, flux;
-  T scale, reaction, mu, nu, g, keep;
+  T scale, reaction, mu, nu, g;
+  bool is_last;
 
   ACFAST_INLINE StageAtPoint(const Grid& grid, const ChebyshevStage& s, double mobility, double kappa)
       : gradient_term(grid, kappa * s.scale),
@@ -105,12 +107,12 @@ struct StageAtPoint {
         mu(T(s.mu)),
         nu(T(s.nu)),
         g(T(s.g)),
-        keep(T(s.keep)) {}
+        is_last(s.is_last) {}
 
   // p(u + Dⱼ₋₁) - p(u)
   template <class Formula, class V>
   ACFAST_INLINE V p_change(const Formula& F, const Star<V, D>& newer, V u) const {
-    return derivative_change(F, u, scale, newer.centre) - gradient_term.laplacian(newer);
+    return derivative_change(F, u, scale * newer.centre) - gradient_term.laplacian(newer);
   }
 
   // w h (f(u + Dⱼ₋₁) - f(u)), from the change of p at a point for Allen-Cahn, and around it for
@@ -127,7 +129,7 @@ struct StageAtPoint {
   template <class V>
   ACFAST_INLINE V result(V rate_change, V newer, V older, V rate, V u) const {
     const V difference = rate_change + mu * newer + nu * older + g * rate;
-    return keep == 0 ? difference : u + difference;
+    return is_last ? u + difference : difference;
   }
 };
 

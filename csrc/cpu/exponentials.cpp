@@ -11,12 +11,13 @@ namespace {
 template <class T>
 constexpr int wide = 4 * width<T>;
 
-template <class V>
-ACFAST_INLINE V backwards(const V& x) {
-  constexpr auto pick = [](int i) { return V::W - 1 - i; };
+template <class T, int N>
+ACFAST_INLINE Pack<T, N> backwards(const Pack<T, N>& x) {
+  using V = Pack<T, N>;
   return V::build([&](int p) ACFAST_LAMBDA {
-    const auto part = x.part[V::parts - 1 - p];
-    return shuffle<pick>(part, part);
+    Pack<T> part;
+    part.part[0] = x.part[V::parts - 1 - p];
+    return reversed(part).part[0];
   });
 }
 

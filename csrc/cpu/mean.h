@@ -51,7 +51,7 @@ class Mean {
 
  private:
   struct Constant {
-    [[maybe_unused]] static constexpr Index most_cached_points = 1 << 22;
+    static constexpr Index most_cached_points = 1 << 22;  // for `cached_plan`
     std::vector<T> modes;
 
     explicit Constant(const Axis& axis) : modes(axis.size) {

@@ -12,13 +12,10 @@ using namespace cpu;
 
 namespace {
 
-// Whether a bundle spreads one line over all its lanes. Otherwise lane k holds line k.
-template <class Holder>
-bool holds_lone_line(const Holder& bundle) {
-  if constexpr (requires { bundle.capacity(); })
-    return bundle.capacity() == 1;
-  else
-    return Holder::V::parts == 1;
+// Of the line in lane k. A bundle that holds only one line spreads it over all its lanes.
+template <class T>
+Extremes<double> of_line(const Bundle<T>& bundle, const Extremes<typename Bundle<T>::V>& seen, Index k) {
+  return bundle.capacity() == 1 ? over_lanes(seen) : over_lanes(seen, k, 1);
 }
 
 // Where one member's vectors and weights start.
@@ -40,6 +37,8 @@ struct Seen {
 // The parts of a step that lines and other grids share.
 template <class T>
 class Parts {
+  using V = typename Bundle<T>::V;
+
  public:
   const Grid& grid;
   const Index points;
@@ -76,9 +75,8 @@ class Parts {
   }
 
   // From the modes of a stage to those of its N. Any `points` that it keeps lack the transform's scale.
-  template <bool Watches, class Holder>
-  ACFAST_NOINLINE auto react(const Stage& stage, Holder& bundle, const LineSet<T>& recorded) const {
-    using V = typename Holder::V;
+  template <bool Watches>
+  ACFAST_NOINLINE Seen<V> react(const Stage& stage, Bundle<T>& bundle, const LineSet<T>& recorded) const {
     bundle.transform(Space::points);
     if (stage.points >= 0 && !program.adjoint) bundle.store(recorded, Space::points);
     const Seen<V> seen = F_.visit([&, scale = scale_](const auto F) {
@@ -105,13 +103,11 @@ class Parts {
   }
 
   // Takes a bundle from modes to points, and finds the extremes in each lane.
-  template <class Holder>
-  ACFAST_NOINLINE auto extremes(Holder& bundle) const {
-    using V = typename Holder::V;
+  ACFAST_NOINLINE Extremes<V> extremes(Bundle<T>& bundle) const {
     bundle.transform(Space::points);
     Extremes<V> seen;
     bundle.map([&](V x) ACFAST_LAMBDA { return seen.include(x), x; });
-    return Extremes<V>{scale_ * seen.least, scale_ * seen.most};
+    return {scale_ * seen.least, scale_ * seen.most};
   }
 
   void force(int s, const Member<T>& m, Span span) const {
@@ -163,15 +159,15 @@ class Parts {
 //
 // Line k shares a complex FFT, and so its round-off, with line k + `half`. Once a transform has paired two
 // that are not finite and alike in size, it is done again, and so are all later ones, for each half alone.
-template <class T, class Holder>
+template <class T>
 class BundleStep {
-  using V = typename Holder::V;
+  using V = typename Bundle<T>::V;
   static constexpr Index half = width<T>;
   static constexpr double most_ratio = 64;
 
  public:
   // `scratch` has room for the lines, `apart` from each other.
-  BundleStep(const Parts<T>& parts, Holder& bundle, std::span<const Member<T>> members, T* scratch,
+  BundleStep(const Parts<T>& parts, Bundle<T>& bundle, std::span<const Member<T>> members, T* scratch,
              Index apart)
       : parts_(parts),
         bundle_(bundle),
@@ -240,8 +236,7 @@ class BundleStep {
   }
 
   void note(Extremes<double> ModalTotals::* where, const Extremes<V>& seen, Index first, Index count) {
-    for (Index k = 0; k < count; ++k)
-      totals_[first + k].*where = holds_lone_line(bundle_) ? over_lanes(seen) : over_lanes(seen, k, 1);
+    for (Index k = 0; k < count; ++k) totals_[first + k].*where = of_line(bundle_, seen, k);
   }
 
   // `transform(first line, count)` returns false if the lines should not have been paired.
@@ -287,7 +282,7 @@ class BundleStep {
   }
 
   const Parts<T>& parts_;
-  Holder& bundle_;
+  Bundle<T>& bundle_;
   std::span<const Member<T>> members_;
   Index count_;
   Span all_;
@@ -385,7 +380,7 @@ class GridStep {
   void note(Extremes<double>& extremes, const Bundle<T>& bundle, Index count,
             const Extremes<typename Bundle<T>::V>& seen) {
     const std::lock_guard lock(mutex_);
-    extremes.include(holds_lone_line(bundle) ? over_lanes(seen) : over_lanes(seen, 0, count));
+    for (Index k = 0; k < count; ++k) extremes.include(of_line(bundle, seen, k));
   }
 
   void add_shares() {
@@ -453,7 +448,7 @@ void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, c
     });
 
   const auto any_size = [](Index) { return 1.0; };  // `BundleStep` judges which lines may be paired
-  for_each_bundle<T>(moving, grid, any_size, [&]<class Holder>(Holder& bundle, Index first, Index count) {
+  for_each_bundle<T>(moving, grid, any_size, [&](Bundle<T>& bundle, Index first, Index count) {
     const std::span<Member<T>> lines(members.data() + first, count);
     Buffer<T> storage;
     T* const scratch = storage.reserve(count * apart * (1 + in_scratch * exponential_weight_count));
@@ -467,7 +462,7 @@ void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, c
         lines[k].weights = std::exchange(weights, weights + exponential_weight_count * apart);
       }
     }
-    BundleStep<T, Holder>(parts, bundle, lines, scratch, apart).run();
+    BundleStep<T>(parts, bundle, lines, scratch, apart).run();
   });
 }
 

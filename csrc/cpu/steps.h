@@ -6,6 +6,7 @@
 
 namespace acfast::cpu {
 
+// For the formulas in core/, which may skip a case that no lane needs.
 template <class Mask>
 ACFAST_INLINE bool in_any_lane(const Mask& mask) {
   auto either = mask.part[0];
