@@ -4,8 +4,9 @@ Step control runs on the host, in NumPy. A number that all members share is a fl
 member NumPy's cost of a microsecond a call. The functions here take either.
 """
 
+import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -21,32 +22,72 @@ Indices = np.ndarray
 
 
 def where(condition: Values, yes: Values, no: Values) -> Values:
-    return np.where(condition, yes, no) if isinstance(condition, np.ndarray) else yes if condition else no
+    return np.where(condition, yes, no) if type(condition) is np.ndarray else yes if condition else no
 
 
 def minimum(a: Values, b: Values) -> Values:
     """The smaller, or NaN if `a` is."""
-    return np.minimum(a, b) if isinstance(a, np.ndarray) else b if b < a else a
+    return np.minimum(a, b) if type(a) is np.ndarray or type(b) is np.ndarray else b if b < a else a
 
 
 def maximum(a: Values, b: Values) -> Values:
     """The larger, or NaN if `a` is."""
-    return np.maximum(a, b) if isinstance(a, np.ndarray) else b if b > a else a
+    return np.maximum(a, b) if type(a) is np.ndarray or type(b) is np.ndarray else b if b > a else a
 
 
 def ceil(a: Values) -> Values:
-    return np.ceil(a) if isinstance(a, np.ndarray) else float(math.ceil(a))
+    return np.ceil(a) if type(a) is np.ndarray else float(math.ceil(a))
 
 
 def count(condition: Values) -> int:
-    return int(np.count_nonzero(condition)) if isinstance(condition, np.ndarray) else 1 if condition else 0
+    return int(np.count_nonzero(condition)) if type(condition) is np.ndarray else 1 if condition else 0
 
 
 def pick(values: Values, members: Indices) -> Values:
-    """The `values` of those `members`; a float if there is just one."""
+    """The `values` of those `members`; a plain number if there is just one."""
     if not isinstance(values, np.ndarray):
         return values
-    return values[members[0]].item() if len(members) == 1 else values[members]
+    return values[members[0]].item() if len(members) == 1 == values.ndim else values[members]
+
+
+def filled(members: int, value: Values) -> Values:
+    """Room for a number for each member."""
+    return value if members == 1 else np.full(members, value)
+
+
+class MemberState:
+    """A dataclass whose arrays have an entry for each member. Its fields may be such dataclasses, or lists."""
+
+    def select(self, members: Indices) -> Self:
+        part = copy.copy(self)
+        vars(part).update({name: _select(value, members) for name, value in vars(self).items()})
+        return part
+
+    def update(self, members: Indices, part: Self) -> None:
+        """Take back what `select` gave."""
+        for name, value in vars(self).items():
+            _update(value, members, getattr(part, name))
+
+
+def _select(value: Any, members: Indices) -> Any:
+    if isinstance(value, list):
+        return [_select(each, members) for each in value]
+    return value.select(members) if isinstance(value, MemberState) else pick(value, members)
+
+
+def _update(whole: Any, members: Indices, part: Any) -> None:
+    if isinstance(whole, np.ndarray):
+        whole[members] = part
+    elif isinstance(whole, MemberState):
+        whole.update(members, part)
+    elif isinstance(whole, list):
+        for each, new in zip(whole, part, strict=True):
+            _update(each, members, new)
+
+
+def flat(values: np.ndarray) -> Values:
+    """From an array with one entry for each member, and any axes of length 1."""
+    return values.item() if values.size == 1 else values.ravel()
 
 
 def on_host(values: float | Tensor) -> Values:

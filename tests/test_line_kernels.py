@@ -119,7 +119,9 @@ class Line:
         measures = np.empty((len(state), 8))
         numbers = (np.full(len(state), a, dtype=float) for a in (h, tolerance))
         problem = mobility, self.kappa, self.code, self.potential.code, self.kind
-        backend.kernels_for(torch.zeros(1)).implicit_step(measures, state, hint, *new, *numbers, tableau, *problem)
+        backend.kernels_for(torch.zeros(1)).implicit_step(
+            measures, state, hint, *new, *numbers, tableau, *problem
+        )
         return [a if np.ndim(u) == 2 else a[0] for a in (new[0].numpy(), new[1].numpy(), measures)]
 
     def step_by_scipy(self, u, h):
@@ -399,7 +401,9 @@ def test_bad_arguments_of_a_step(name, value, message):
 def test_bad_arguments_of_a_solve():
     def solve(unstable, tau, members=2):
         x, force = fields(2, members, 4)
-        backend.kernels_for(torch.zeros(1)).solve_lines(x, unstable, force, force + 1, tau, 1.0, (4, NEUMANN, 1.0, 0, 0), 0)
+        backend.kernels_for(torch.zeros(1)).solve_lines(
+            x, unstable, force, force + 1, tau, 1.0, (4, NEUMANN, 1.0, 0, 0), 0
+        )
 
     solve(None, np.ones(2))
     solve(np.ones(0), np.ones(0), members=0)

@@ -71,7 +71,13 @@ def imex_step(
 
 
 def _unfused_steps(
-    require_same: Callable[[], None], grid: Grid, potential: BulkEnergy, steps: int, u: Tensor, alpha: float | Tensor, dt: float | Tensor
+    require_same: Callable[[], None],
+    grid: Grid,
+    potential: BulkEnergy,
+    steps: int,
+    u: Tensor,
+    alpha: float | Tensor,
+    dt: float | Tensor,
 ) -> Tensor:
     require_same()
     solve = _series.resolver(alpha, grid, u) if grid.spectral else None

@@ -1,5 +1,7 @@
 """Holds the field of a batch, and lends groups of its members to steppers."""
 
+from collections.abc import Sized
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,8 +16,8 @@ def part_of(u: Tensor, members: Indices) -> Tensor:
     return u if len(members) == len(u) else u[torch.from_numpy(members).to(u.device)]
 
 
-def system_of(system: System, u: Tensor, members: Indices) -> System:
-    return system if len(members) == len(u) else system.select(members)
+def system_of(system: System, batch: Sized, members: Indices) -> System:
+    return system if len(members) == len(batch) else system.select(members)
 
 
 def merged(u: Tensor, members: Indices, part: Tensor, in_place: bool = False) -> Tensor:

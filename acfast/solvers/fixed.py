@@ -32,7 +32,7 @@ def require_stable(tableau: Tableau, outlook: Outlook, dt: float) -> None:
 def is_lost_in_float32(outlook: Outlook, dt: float) -> bool:
     """Whether steps of `dt` change a member so little that it would stall well short of where it is going."""
     stiffness = outlook.stiffness
-    change = dt * stiffness.pace * outlook.extent
+    change = dt * stiffness.pace * stiffness.extent
     return not np.all(stiffness.fits_float32 & (change >= 2e-4 * stiffness.magnitude))
 
 

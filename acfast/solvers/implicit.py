@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, count, mean, on_host, pick, rms, spread
+from acfast._members import Values, count, flat, mean, on_host, pick, rms, spread
 from acfast.solvers.schemes import ImplicitTableau, Row
 from acfast.solvers.stepper import Measures, PairedStepper, Purpose, Step, measure, plus
 from acfast.systems.base import System
@@ -55,7 +55,7 @@ class ImplicitStepper(PairedStepper):
             after = self._vectors[new], self._vectors[new + 1]
             self._kernel.run(self._rows, u, rate, *after, self._h, tolerance, self._matrix)
             solves = np.nan_to_num(self._rows[:, 6], nan=30)
-            self.spent = self.spent + solves * self._kernel.cost * self.system.grid.size
+            self.spent = self.spent + flat(solves) * self._kernel.cost * self.system.grid.size
             return
         moving, self._rows[:], spent = np.flatnonzero(self._h), 0, np.zeros(len(u))
         rows, index = self._rows[moving], torch.from_numpy(moving).to(u.device)
@@ -68,7 +68,7 @@ class ImplicitStepper(PairedStepper):
             )
             after = [whole.index_copy(0, index, part) for whole, part in zip((u, rate), after, strict=True)]
         self._vectors[new], self._vectors[new + 1] = after
-        self._rows[moving], self.spent = rows, self.spent + spent
+        self._rows[moving], self.spent = rows, self.spent + flat(spent)
 
     def _in_torch(
         self,

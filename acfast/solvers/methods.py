@@ -3,12 +3,11 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from acfast import _checks
-from acfast._members import Values
+from acfast._members import Values, maximum, minimum
 from acfast.solvers import schemes
 from acfast.solvers.chebyshev import ChebyshevStepper
 from acfast.solvers.implicit import ImplicitStepper
@@ -71,8 +70,8 @@ def stable_step(tableau: Tableau, stiffness: Stiffness) -> Values:
     if isinstance(tableau, ChebyshevTableau):
         rate = stiffness.radius
     else:
-        rate = np.minimum(stiffness.nonlinear(0.0), stiffness.nonlinear(tableau.share) / 0.9)
-    return tableau.stability_bound / np.maximum(rate, 1e-300)
+        rate = minimum(stiffness.nonlinear(0.0), stiffness.nonlinear(tableau.share) / 0.9)
+    return tableau.stability_bound / maximum(rate, 1e-300)
 
 
 def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:

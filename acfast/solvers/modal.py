@@ -56,13 +56,13 @@ class ModalStepper(PairedStepper):
     def field(self) -> Tensor:
         return self.system.inside(TRANSFORM(self._vectors[self._state], self.system.grid.code, True))
 
-    def attempt(self, step: Step) -> Measures | None:
+    def estimate(self, step: Step) -> Measures:
         """The last two stages of an exponential scheme stand at one time, so their gap misses how `N` varies in time,
         as it does while a rough field is smoothed. The second difference of `N` tells that error. Where it is small
         beside the first, the step resolves `N`, and the error is smaller again by their ratio (as in DOP853).
         """
-        measures = super().attempt(step)
-        if measures is None or not self._programs[0].differences:
+        measures = super().estimate(step)
+        if not self._programs[0].differences:
             return measures
         error, peak, variation, extent, level, drift, first, second = measures
         total = error + second * minimum(second / (first + 1e-300), 1.0)

@@ -18,8 +18,8 @@ from acfast.solvers.failure import SolverError, explained
 from acfast.solvers.fixed import Fixed, FusedEuler, is_lost_in_float32, require_stable
 from acfast.solvers.frames import frame_times, multiples
 from acfast.solvers.integrator import Breakdown, Integrator, Listener
-from acfast.solvers.methods import Method, tableaus_for
-from acfast.solvers.reviewer import Request
+from acfast.solvers.methods import IMPLICIT_BYTES, Method, tableaus_for
+from acfast.solvers.control import Request
 from acfast.solvers.schemes import IMEX_EULER, RKC2, STABILISED, ImplicitTableau, Tableau
 from acfast.systems.problem import pose
 
@@ -83,6 +83,8 @@ class Run:
     def _adaptive(self, tableaus: tuple[Tableau, ...], rtol: float) -> Integrator:
         system, tracked = self._system, self.tracked
         self._require_room_for(tableaus[0])
+        if len(tableaus) > 1 and not _checks.has_room(IMPLICIT_BYTES * self.first.numel(), self.first.device):
+            tableaus = tableaus[:-1]
         request = Request(tableaus, rtol, self.times[0], self.times[-1], self.first.dtype, len(self.times))
         follows = torch.is_grad_enabled() and not system.is_autonomous
         return self._differentiable(

@@ -80,12 +80,19 @@ class Stepper(abc.ABC):
         self._attempt(step)
         return None if self._rows is None else Measures.from_rows(self._rows)
 
-    def accept(self, accepted: Values = True) -> None:
-        """Move those members on to that state."""
-        if (moving := count(accepted)) and isinstance(accepted, np.ndarray) and moving < len(accepted):
-            self._undo(torch.from_numpy(np.flatnonzero(~accepted)).to(self.system.zero.device))
-        if moving:
-            self._move_on()
+    def estimate(self, step: Step) -> Measures:
+        """`attempt`, for a stepper whose purpose is estimates."""
+        measures = self.attempt(step)
+        assert measures is not None
+        return measures
+
+    def accept(self, moved: Values = True, h: Values = 1.0) -> None:
+        """Move those members on to the new state. For one that rested, with an `h` of 0, that is the old one."""
+        if not count(moved):
+            return
+        if count(rejected := (h > 0) > moved):
+            self._undo(torch.from_numpy(np.flatnonzero(rejected)).to(self.system.zero.device))
+        self._move_on()
 
     @abc.abstractmethod
     def field(self) -> Tensor:

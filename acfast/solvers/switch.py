@@ -1,68 +1,105 @@
 """The stiffness switch: each member takes the scheme that should cover the most time at one cost."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
-from acfast._members import Indices, Values
+from acfast._members import MemberState, Values, maximum, minimum, where
 from acfast.solvers.methods import stable_step, step_cost
 from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
 from acfast.systems.base import Stiffness, System
 
 _HYSTERESIS = 1.25
-_MEMORY = 0.98  # of a correction, from one review to the next
+_MEMORY = 0.98  # the power of a correction that is left after a review
 
 
-class Forecast(NamedTuple):
-    """For each scheme and member: the longest stable step, the likely step, and the cost of a unit of time."""
+class Situation(NamedTuple):
+    """What decides the cost of a scheme.
 
-    stable: np.ndarray
-    h: np.ndarray
-    effort: np.ndarray
+    Attributes:
+        time_scale: The time in which the field changes by its range.
+        rtol: Gives the relative tolerance of a scheme.
+        span: No step is longer than this.
+    """
+
+    system: System
+    stiffness: Stiffness
+    time_scale: Values
+    rtol: Callable[[Tableau], Values]
+    span: float
+
+    def forecast(self, tableau: Tableau) -> tuple[Values, Values]:
+        """The likely step, and the cost of a unit of time."""
+        accurate = _gain(tableau) * self.time_scale * self.rtol(tableau) ** (1 / tableau.estimate_order)
+        h = self.limited(tableau, accurate)
+        return h, step_cost(tableau, self.system, h * self.stiffness.radius) / h
+
+    def limited(self, tableau: Tableau, h: Values) -> Values:
+        h = minimum(minimum(h, safe_step(tableau, self.stiffness)), self.span)
+        return where(h > 1e-300, h, 1e-300)
 
 
-class Switch:
-    """Forecasts the step of a scheme from the time in which the field changes by its range. While a member uses a
-    scheme, it learns by what factor the forecast is off, and it forgets that slowly (compare LSODA: Petzold, 1983).
+@dataclass
+class Switch(MemberState):
+    """While a member uses a scheme, it learns by what factor the forecast of its cost is off, and afterwards it
+    forgets that slowly. LSODA compares its methods in a like way (Petzold, 1983).
 
     Attributes:
         choice: The number of each member's scheme.
+        corrections: Those factors, for each scheme.
     """
 
-    def __init__(self, system: System, tableaus: Sequence[Tableau], members: int) -> None:
-        self._system, self.tableaus = system, tableaus
-        self.choice, self._correction = np.zeros(members, int), np.ones((len(tableaus), members))
+    tableaus: tuple[Tableau, ...]
+    choice: Values
+    corrections: list[Values]
 
-    def forecast(
-        self, stiffness: Stiffness, time_scale: Values, rtols: Sequence[Values], span: float
-    ) -> Forecast:
-        """No step is longer than `span`."""
-        forecast = Forecast(*np.empty((3, len(self.tableaus), len(stiffness.radius))))
-        for i, (tableau, rtol) in enumerate(zip(self.tableaus, rtols, strict=True)):
-            forecast.stable[i] = stable = np.fmax(0.92 * stable_step(tableau, stiffness), 1e-300)
-            accurate = _gain(tableau) * time_scale * rtol ** (1 / tableau.estimate_order)
-            forecast.h[i] = h = np.fmin(np.fmax(accurate, 1e-300), np.minimum(stable, span))
-            forecast.effort[i] = step_cost(tableau, self._system, h * stiffness.radius) / h
-        return forecast
+    def of_choice(self, function: Callable[[Tableau], Values]) -> Values:
+        """`function` of each member's scheme."""
+        result = function(self.tableaus[0])
+        for i, tableau in enumerate(self.tableaus[1:], 1):
+            result = where(self.choice == i, function(tableau), result)
+        return result
 
-    def learn(
-        self, members: Indices, forecast: Forecast, h: Values, radius: Values, measured: Values
-    ) -> None:
-        """Those members now take steps of `h`. An implicit one has the `measured` cost."""
-        choice, each = self.choice[members], np.arange(len(members))
-        costs = [step_cost(tableau, self._system, h * radius) for tableau in self.tableaus]
-        cost = np.where(measured > 0, 5 + measured, np.choose(choice, costs))
-        self._correction[:, members] **= _MEMORY
-        self._correction[choice, members] = (cost / h / forecast.effort[choice, each]).clip(0.05, 1e30)
+    def choose(
+        self, now: Situation, worst: Callable[[Values], Values], h: Values = None, cost: Values = 0.0
+    ) -> tuple[Values, Values]:
+        """Say which members change their scheme, and with what step they should begin.
 
-    def efforts(self, members: Indices, forecast: Forecast) -> np.ndarray:
-        """The corrected cost of a unit of time, with a bonus for staying."""
-        effort = forecast.effort * self._correction[:, members]
-        effort[self.choice[members], np.arange(len(members))] /= _HYSTERESIS
-        return effort
+        So far they have taken steps of `h`, whose `cost` is known if they were implicit. `worst` joins the members
+        that must choose alike.
+        """
+        least, choice, first_step = math.inf, 0, now.span
+        for i, tableau in enumerate(self.tableaus):
+            (step, effort), is_used = now.forecast(tableau), self.choice == i
+            if h is not None:
+                taken = now.limited(tableau, h)
+                model = step_cost(tableau, now.system, taken * now.stiffness.radius)
+                learned = minimum(
+                    maximum(where(cost > 0, 5 + cost, model) / taken / (effort + 1e-300), 0.05), 1e30
+                )
+                self.corrections[i] = where(is_used, learned, self.corrections[i] ** _MEMORY)
+            effort = worst(effort * self.corrections[i] / where(is_used, _HYSTERESIS, 1.0))
+            is_better = effort < least
+            least, choice, first_step = (
+                where(is_better, *pair) for pair in ((effort, least), (i, choice), (step, first_step))
+            )
+        has_changed, self.choice = choice != self.choice, choice
+        return has_changed, first_step
+
+
+def safe_step(tableau: Tableau, stiffness: Stiffness) -> Values:
+    """A little below the stability limit, and above 0 even if the stiffness is not finite."""
+    h = 0.92 * stable_step(tableau, stiffness)
+    return where(h > 1e-300, h, 1e-300)
 
 
 def _gain(tableau: Tableau) -> float:
     """The step at a tolerance of 1, in units of the time scale, as it was measured on coarsening interfaces."""
-    return 1.5 if isinstance(tableau, ImplicitTableau) else 0.75 if isinstance(tableau, ChebyshevTableau) else 1.0
+    return (
+        1.5
+        if isinstance(tableau, ImplicitTableau)
+        else 0.75
+        if isinstance(tableau, ChebyshevTableau)
+        else 1.0
+    )

@@ -1,19 +1,23 @@
 """The error that a step may have."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from acfast._members import Indices, Values, maximum, minimum, pick
-from acfast.solvers.motion import Look
+from acfast._members import MemberState, Values, maximum, minimum
 from acfast.solvers.schemes import Tableau
 from acfast.solvers.stepper import Measures
 from acfast.systems.base import Stiffness
 
 import os
-_PEAK = float(os.environ.get("PEAK", 8))  # the error at a point, over the range, may be this many times `rtol`
-_JOURNEY = float(os.environ.get("JOURNEY", 300))  # and all the errors along the way of an interface this many, for each e-fold of its length
+
+_PEAK = float(
+    os.environ.get("PEAK", 8)
+)  # the error at a point, over the range, may be this many times `rtol`
+_JOURNEY = float(
+    os.environ.get("JOURNEY", 300)
+)  # and all the errors along the way of an interface this many, for each e-fold of its length
 _LEAST_SHARE = 0.005
 _DOUBLE, _SINGLE = (torch.finfo(dtype).eps for dtype in (torch.float64, torch.float32))
 
@@ -33,7 +37,8 @@ class Norm(NamedTuple):
         return maximum(in_the_mean, step.peak / (self.range * step.range + _PEAK * least))
 
 
-class Tolerance:
+@dataclass
+class Tolerance(MemberState):
     """Each member's error is held twice: in the mean square against its variation, and at every point against its
     range. Both also count the change of its mean in the step. So neither units nor an offset matter, and a tiny
     perturbation is followed as closely as a large field.
@@ -41,43 +46,44 @@ class Tolerance:
     The error in the place of an interface does not decay, but adds up along its way. So the further a member has
     come, the less it gets for each part of the way. That is an error per unit step, in arc length.
 
-    Args:
-        dtype: That of the result.
-        scale: As `System.scale`.
+    Attributes:
+        eps: The machine epsilon of the result.
         frames: How many frames the run has. Each takes a step, and so adds round-off, however short it is.
+        share: The multiple of `rtol` that the way so far leaves to a step.
+        largest: The size at which the round-off of a member has arisen.
     """
 
-    def __init__(self, rtol: float, members: int, dtype: torch.dtype, scale: float, frames: int) -> None:
-        self._rtol, self._eps, self._rounded = rtol, torch.finfo(dtype).eps, _SINGLE * max(16, frames / 8)
-        self._share, self._atol = np.full(members, np.inf), np.zeros(members)
-        self._largest = np.full(members, scale)  # the size at which the round-off of a member has arisen
+    rtol: float
+    eps: float
+    frames: int
+    share: Values
+    atol: Values
+    largest: Values
 
-    def review(self, members: Indices, look: Look, stiffness: Stiffness, steps: Values) -> Values:
-        """After so many `steps`. Returns whether float32 is too coarse for each member."""
-        share = _JOURNEY * (look.change + 1e-300) / (steps * look.distance + 1e-300)
-        self._share[members] = maximum(share, _LEAST_SHARE)
-        size = look.level + look.variation
-        self._largest[members] = largest = maximum(size / 128, pick(self._largest, members))
-        is_fine = stiffness.fits_float32 & (self._rounded * stiffness.magnitude <= self._rtol * look.variation)
+    def review(self, stiffness: Stiffness) -> Values:
+        """Set the absolute tolerance, and say whether float32 is too coarse."""
+        rounded = _SINGLE * max(48, self.frames / 4) * stiffness.magnitude
+        is_fine = stiffness.fits_float32 & (rounded <= self.rtol * stiffness.extent)
         # A variation that decays need not be followed below the last digit of the result.
-        eps = self._eps * maximum(is_fine / 2, stiffness.settles / 16)
-        self._atol[members] = maximum(eps * size, 16 * _DOUBLE * maximum(size, largest)) + 1e-300
+        self.atol = self.eps * maximum(is_fine / 2, stiffness.settles / 16) * stiffness.size
+        self.expect(stiffness.size)
         return is_fine ^ True
 
     def expect(self, size: Values) -> None:
-        """A source is about to bring the members to about that `size`. It sets the round-off for a field of zeros."""
-        self._largest = np.maximum(self._largest, size / 128)
-        self._atol = np.maximum(self._atol, 16 * _DOUBLE * self._largest)
+        """The members have that `size`, or a source is about to give it to them."""
+        self.largest = maximum(self.largest, size / 128)
+        self.atol = maximum(self.atol, 16 * _DOUBLE * maximum(self.largest, size) + 1e-300)
 
-    def noise(self, members: Indices) -> Values:
-        """The variation below which the absolute tolerance takes over."""
-        return pick(self._atol, members) / self._rtol
+    def ration(self, change: Values, distance: Values) -> None:
+        """For steps that make that `change`, after that `distance`; both as `Motion` counts them."""
+        self.share = maximum(_JOURNEY * (change + 1e-300) / (distance + 1e-300), _LEAST_SHARE)
 
-    def norm(self, tableau: Tableau, members: Indices) -> Norm:
+    def norm(self, tableau: Tableau) -> Norm:
         """Most schemes estimate the error of a cruder result than theirs. One that estimates its own gets a tighter
         tolerance, so that the sum of its errors still follows `rtol` (tolerance proportionality)."""
-        rtol, share, tighter = self._rtol, pick(self._share, members), 1.0
+        rtol = self.rtol
         if tableau.estimate_order > tableau.order:
-            tighter = min(max((rtol / float(os.environ.get("R0", 3e-3))) ** (1 / tableau.order), 0.01), 1.0)
-        variation, peak = rtol * tighter * minimum(share / 2, 1.0), rtol * tighter * minimum(share, _PEAK)
-        return Norm(variation, peak, rtol, pick(self._atol, members))
+            rtol *= min(max((rtol / float(os.environ.get("R0", 3e-3))) ** (1 / tableau.order), 0.01), 1.0)
+        return Norm(
+            rtol * minimum(self.share / 2, 1.0), rtol * minimum(self.share, _PEAK), self.rtol, self.atol
+        )

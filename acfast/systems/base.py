@@ -43,6 +43,8 @@ class Stiffness(NamedTuple):
         nonlinear: Given a share of `G K`, the fastest rate at which `G N` damps a mode beyond that share.
         pace: The rate at which the nonlinear term changes the field.
         settles: Whether any perturbation decays.
+        extent: The largest value of the field less its smallest.
+        size: The largest magnitude of the field.
         magnitude: The size of a field whose round-off would be that of the rate.
         fits_float32: Whether the coefficients lie well within the range of float32.
     """
@@ -51,6 +53,8 @@ class Stiffness(NamedTuple):
     nonlinear: Callable[[float], Values]
     pace: Values
     settles: Values
+    extent: Values
+    size: Values
     magnitude: Values
     fits_float32: Values
 
@@ -60,14 +64,12 @@ class Outlook(NamedTuple):
 
     Attributes:
         stiffness: Over all the values that each member will take.
-        extent: The width of the interval of those values.
         subject: Names the start in a message.
         euler_bound: Given a step of IMEX-Euler, that step if it is stable, and else the largest one that is. None
             if the system knows nothing sharper than `stiffness`.
     """
 
     stiffness: Stiffness
-    extent: Values
     subject: str
     euler_bound: Callable[[float], float] | None
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from acfast import ops
 from acfast._arrays import per_member
 from acfast._checkpoint import is_learned, unchanged
-from acfast._members import Indices, Values, largest, on_host
+from acfast._members import Indices, Values, flat, largest, on_host
 from acfast._tracing import is_tracked
 from acfast.grid import Grid
 from acfast.ops.modes import TRANSFORM, wall_modes
@@ -136,9 +136,7 @@ class GradientFlow(System):
 
     def forcing_size(self, t: float) -> Values:
         return (
-            np.nan_to_num(on_host(largest(self.source.peek(t).abs())).ravel(), posinf=0)
-            if self.source
-            else 0.0
+            flat(np.nan_to_num(on_host(largest(self.source.peek(t).abs())), posinf=0)) if self.source else 0.0
         )
 
     def final_form(self) -> tuple[float, Self]:

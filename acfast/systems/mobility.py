@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from acfast import ops
-from acfast._members import Values, mean, on_host
+from acfast._members import Values, flat, maximum, mean, minimum, on_host, where
 from acfast.equations import AllenCahn, CahnHilliard, Equation
 from acfast.grid import Grid
 from acfast.ops.modes import multiply_modes
@@ -33,7 +33,7 @@ class MobilityOperator(abc.ABC):
 
     def fastest(self, a: Values, b: Values) -> Values:
         """A bound on `g(k²) (a + b k²)` over the modes. This one holds where `g ≤ 1`."""
-        return a + np.maximum(b, 0) * self.grid.largest_eigenvalue
+        return a + maximum(b, 0.0) * self.grid.largest_eigenvalue
 
 
 class Identity(MobilityOperator):
@@ -64,7 +64,7 @@ class Diffusion(MobilityOperator):
 
     def fastest(self, a: Values, b: Values) -> Values:
         top = self.grid.largest_eigenvalue
-        k2 = np.minimum(np.maximum(a, 0) / np.maximum(-2 * b, 1e-300), top) if np.all(b <= 0) else top
+        k2 = where(b < 0, minimum(maximum(a, 0.0) / maximum(-2 * b, 1e-300), top), top)
         return k2 * (a + b * k2)
 
 
@@ -79,7 +79,7 @@ class Tabulated(MobilityOperator):
 
     def fastest(self, a: Values, b: Values) -> Values:
         g, k2 = on_host(self.values[0]).ravel(), on_host(ops.eigenvalues(self.grid)).ravel()
-        return np.array([(g * (a + b * k2)).max() for a, b in np.broadcast(a, b)])
+        return flat(np.array([(g * (a + b * k2)).max() for a, b in np.broadcast(a, b)]))
 
 
 def mobility_operator(equation: Equation, grid: Grid) -> tuple[MobilityOperator, float | Tensor | None]:

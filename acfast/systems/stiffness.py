@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, on_host
+from acfast._members import Values, flat, maximum, on_host
 from acfast.grid import decode
 from acfast.potentials import BulkEnergy
 from acfast.systems.base import Outlook, Stiffness
@@ -23,15 +23,13 @@ _SAMPLES = np.linspace(0, 1, 17)
 
 
 def stiffness_near(flow: "GradientFlow", u: Tensor) -> Stiffness:
-    low, high = (on_host(end) for end in _extremes(u))
-    values = low[:, None] + (high - low)[:, None] * _SAMPLES
-    values[:, -1] = high
-    second = flow.potential.derivative(values, 2)
-    least, most = second.min(1), second.max(1)
-    # A field in the spinodal soon reaches wells that are about twice as stiff as the spinodal is unstable.
-    return _stiffness(
-        flow, low, high, 1.02 * np.maximum(most, -2 * least), np.maximum(most, -least), most >= 0
+    low, high = (flat(on_host(end)) for end in _extremes(u))
+    second = flow.potential.derivative(
+        np.multiply.outer(low, 1 - _SAMPLES) + np.multiply.outer(high, _SAMPLES), 2
     )
+    least, most = flat(second.min(-1)), flat(second.max(-1))
+    # A field in the spinodal soon reaches wells that are about twice as stiff as the spinodal is unstable.
+    return _stiffness(flow, low, high, 1.02 * maximum(most, -2 * least), maximum(most, -least), most >= 0)
 
 
 def outlook(flow: "GradientFlow", u: Tensor) -> Outlook:
@@ -56,7 +54,7 @@ def outlook(flow: "GradientFlow", u: Tensor) -> Outlook:
             return dt
         return _largest_invariant_step(flow.potential, interval, dt * fastest) / fastest
 
-    return Outlook(stiffness, on_host(high - low), subject, euler_bound if flow.operator.is_local else None)
+    return Outlook(stiffness, subject, euler_bound if flow.operator.is_local else None)
 
 
 def stabilising_shift(flow: "GradientFlow", u: Tensor) -> Tensor:
@@ -68,22 +66,23 @@ def _stiffness(
     flow: "GradientFlow", low: Values, high: Values, bound: Values, typical: Values, settles: Values
 ) -> Stiffness:
     """For values from `low` to `high`, at which `F''` is at most `bound`, and about `typical` in magnitude."""
-    kappa, mobility, fastest = on_host(flow.eps) ** 2, on_host(flow.mobility), flow.operator.fastest
-    radius, size = mobility * fastest(bound, kappa), np.maximum(-low, high)
+    eps, mobility = (flat(on_host(p)) if isinstance(p, Tensor) else p for p in (flow.eps, flow.mobility))
+    kappa, fastest = eps * eps, flow.operator.fastest
+    radius, size = mobility * fastest(bound, kappa), maximum(-low, high)
     magnitude, fits = size, True
     if flow.zero.dtype is torch.float32:
         # A large term that is linear in `u` adds its round-off to `F'`.
-        offset = np.abs(flow.potential.derivative((low + high) / 2)) / (typical + 1e-300)
-        magnitude = np.maximum(np.maximum(size, flow.scale), offset)
-        sizes = np.broadcast_arrays(
-            kappa, mobility, flow.grid.largest_eigenvalue, typical, size, np.sqrt(radius)
-        )
-        fits = np.abs(np.log10(sizes)).max(0) < 12
+        offset = abs(flow.potential.derivative((low + high) / 2)) / (typical + 1e-300)
+        magnitude = maximum(maximum(size, flow.scale), offset)
+        for number in (kappa, mobility, flow.grid.largest_eigenvalue, typical, size, abs(radius) ** 0.5):
+            fits = fits & (number > 1e-12) & (number < 1e12)
     return Stiffness(
         radius=radius,
         nonlinear=lambda share: mobility * fastest(bound, -share * kappa),
         pace=mobility * fastest(typical, -kappa),
         settles=settles,
+        extent=high - low,
+        size=size,
         magnitude=magnitude,
         fits_float32=fits,
     )
@@ -92,7 +91,7 @@ def _stiffness(
 def _extremes(u: Tensor) -> tuple[Tensor, Tensor]:
     if len(u) == 1 and not u.requires_grad:  # along an axis, torch takes one thread for each result
         low, high = u.aminmax()
-        return low[None], high[None]
+        return low.view(1), high.view(1)
     return u.flatten(1).amin(1), u.flatten(1).amax(1)
 
 

@@ -32,14 +32,15 @@ struct ChebyshevVectors {
   ACFAST_INLINE int difference(int j) const { return j < 2 ? rate() : first_scratch + j % 2; }
 
   // For Cahn-Hilliard, these two take a stage's change of p, and at the end p of the new state.
-  ACFAST_INLINE int potential_change() const { return new_rate(); }
-  ACFAST_INLINE int new_potential() const { return first_scratch; }
+  ACFAST_INLINE int p_change() const { return new_rate(); }
+  ACFAST_INLINE int new_p() const { return first_scratch; }
 };
 
 // Stage j. It finds Dⱼ₋₁ as `scale` times the vector `newer`, and may write over `older`.
 struct ChebyshevStage {
   int newer, older, out;
-  double scale, mu, nu, w, g, keep;  // `keep` is 1 where the result is to be the new state
+  double scale, mu, nu, w, g;
+  bool is_last;  // and so gives the new state in the place of Dⱼ
 };
 
 // The step of one member, which rests if it has no stages.
@@ -55,8 +56,8 @@ struct ChebyshevStep {
     const auto place = [&](int i) { return i == stages ? at.new_state() : at.difference(i); };
     const auto scale = [&](int i) { return i == 0 ? 0 : i == 1 ? coefficients[0] * h : 1; };
     const double* const row = coefficients + coefficient_count(j - 1);
-    return {place(j - 1),          place(j - 2), place(j),   scale(j - 1),       row[0] * scale(j - 1),
-            row[1] * scale(j - 2), row[2] * h,   row[3] * h, double(j == stages)};
+    return {place(j - 1),          place(j - 2), place(j),   scale(j - 1), row[0] * scale(j - 1),
+            row[1] * scale(j - 2), row[2] * h,   row[3] * h, j == stages};
   }
 };
 
@@ -95,7 +96,8 @@ ACFAST_INLINE V derivative_change(const Polynomial<T>& F, V u, V d) {
 template <class T, int D>
 struct StageAtPoint {
   Diffusion<T, D> gradient_term, flux;
-  T scale, reaction, mu, nu, g, keep;
+  T scale, reaction, mu, nu, g;
+  bool is_last;
 
   ACFAST_INLINE StageAtPoint(const Grid& grid, const ChebyshevStage& s, double mobility, double kappa)
       : gradient_term(grid, kappa * s.scale),
@@ -105,29 +107,29 @@ struct StageAtPoint {
         mu(T(s.mu)),
         nu(T(s.nu)),
         g(T(s.g)),
-        keep(T(s.keep)) {}
+        is_last(s.is_last) {}
 
   // p(u + Dⱼ₋₁) - p(u)
   template <class Formula, class V>
-  ACFAST_INLINE V potential_change(const Formula& F, const Star<V, D>& newer, V u) const {
+  ACFAST_INLINE V p_change(const Formula& F, const Star<V, D>& newer, V u) const {
     return derivative_change(F, u, scale * newer.centre) - gradient_term.laplacian(newer);
   }
 
   // w h (f(u + Dⱼ₋₁) - f(u)), from the change of p at a point for Allen-Cahn, and around it for
   // Cahn-Hilliard.
   template <class V>
-  ACFAST_INLINE V rate_change(V potential_change) const {
-    return -reaction * potential_change;
+  ACFAST_INLINE V rate_change(V p_change) const {
+    return -reaction * p_change;
   }
   template <class V>
-  ACFAST_INLINE V rate_change(const Star<V, D>& potential_change) const {
-    return flux.laplacian(potential_change);
+  ACFAST_INLINE V rate_change(const Star<V, D>& p_change) const {
+    return flux.laplacian(p_change);
   }
 
   template <class V>
   ACFAST_INLINE V result(V rate_change, V newer, V older, V rate, V u) const {
     const V difference = rate_change + mu * newer + nu * older + g * rate;
-    return keep == 0 ? difference : u + difference;
+    return is_last ? u + difference : difference;
   }
 };
 

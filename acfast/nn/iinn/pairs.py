@@ -52,6 +52,9 @@ def _initial_fields(equation: Equation, grid: Grid, count: int, rng: np.random.G
     families = [Family(name, equation) for name in ("interface", "sinusoid", "phases", "blurred")]
     counts = rng.multinomial(count, [0.25] * 4)
     fields = torch.cat(
-        [draw(grid, n, int(rng.integers(2**32)), float(equation.eps), torch.float64) for draw, n in zip(families, counts, strict=True)]
+        [
+            draw(grid, n, int(rng.integers(2**32)), float(equation.eps), torch.float64)
+            for draw, n in zip(families, counts, strict=True)
+        ]
     )
     return fields[torch.from_numpy(rng.permutation(count))]
