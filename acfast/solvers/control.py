@@ -111,7 +111,7 @@ class Control(MemberState):
             request,
             Clock(*each(0.0, 0, 0, 0.0, 0)),
             Controller(*each(math.inf, 0.0, 0, False)),
-            Tolerance(request.rtol, eps, request.frames, *each(math.inf, 0.0, system.scale)),
+            Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale)),
             Limits(*each(0.0, 0.0, 0.0, False, 0.0)),
             Switch(tableaus, *each(0), each(*[1.0] * len(tableaus))),
             Motion.starting(u, request.t_start),
@@ -131,7 +131,7 @@ class Control(MemberState):
         """Plan the next burst for members that are at the times `t`. Say which of them get nowhere."""
         clock, tolerance, stiffness = self.clock, self.tolerance, system.stiffness(u)
         change, duration = self.motion.look(u, t, maximum(stiffness.extent, tolerance.atol / tolerance.rtol))
-        tolerance.ration(change / clock.attempts, self.motion.distance)
+        tolerance.change, tolerance.distance = change / clock.attempts, self.motion.distance
         is_hopeless = self.stall.note(clock.attempts, change, duration, self.request.t_end - t)
         h = self.controller.h
         time_scale = maximum(duration, minimum(minimum(h, self.limits.stable), span)) / (change + 1e-300)

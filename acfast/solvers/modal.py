@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from acfast._members import Values, minimum
+from acfast._members import Values, maximum, minimum
 from acfast.ops.modes import TRANSFORM
 from acfast.solvers.programs import STATE, first_evaluation, program
 from acfast.solvers.schemes import ModalTableau
@@ -59,13 +59,14 @@ class ModalStepper(PairedStepper):
     def estimate(self, step: Step) -> Measures:
         """The last two stages of an exponential scheme stand at one time, so their gap misses how `N` varies in time,
         as it does while a rough field is smoothed. The second difference of `N` tells that error. Where it is small
-        beside the first, the step resolves `N`, and the error is smaller again by their ratio (as in DOP853).
+        beside the first, the step resolves `N`, and the error is smaller again by the square of their ratio (as in DOP853).
         """
         measures = super().estimate(step)
         if not self._programs[0].differences:
             return measures
         error, peak, variation, extent, level, drift, first, second = measures
-        total = error + second * minimum(second / (first + 1e-300), 1.0)
+        ratio = minimum(second / (first + 1e-300), 1.0)
+        total = maximum(error, 2 * second * ratio * ratio)
         return Measures(
             total, peak * minimum(total / (error + 1e-300), 30.0), variation, extent, level, drift, 0.0, 0.0
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from acfast._members import MemberState, Values, maximum, minimum
-from acfast.solvers.schemes import Tableau
+from acfast.solvers.schemes import ModalTableau, Tableau
 from acfast.solvers.stepper import Measures
 from acfast.systems.base import Stiffness
 
@@ -18,7 +18,7 @@ _PEAK = float(
 _JOURNEY = float(
     os.environ.get("JOURNEY", 300)
 )  # and all the errors along the way of an interface this many, for each e-fold of its length
-_LEAST_SHARE = 0.005
+_LEAST_SHARE, _LONG_STEP = 0.005, 0.04
 _DOUBLE, _SINGLE = (torch.finfo(dtype).eps for dtype in (torch.float64, torch.float32))
 
 
@@ -49,14 +49,15 @@ class Tolerance(MemberState):
     Attributes:
         eps: The machine epsilon of the result.
         frames: How many frames the run has. Each takes a step, and so adds round-off, however short it is.
-        share: The multiple of `rtol` that the way so far leaves to a step.
+        change: That in a step of late. With `distance`, it is as `Motion` counts it.
         largest: The size at which the round-off of a member has arisen.
     """
 
     rtol: float
     eps: float
     frames: int
-    share: Values
+    change: Values
+    distance: Values
     atol: Values
     largest: Values
 
@@ -74,16 +75,17 @@ class Tolerance(MemberState):
         self.largest = maximum(self.largest, size / 128)
         self.atol = maximum(self.atol, 16 * _DOUBLE * maximum(self.largest, size) + 1e-300)
 
-    def ration(self, change: Values, distance: Values) -> None:
-        """For steps that make that `change`, after that `distance`; both as `Motion` counts them."""
-        self.share = maximum(_JOURNEY * (change + 1e-300) / (distance + 1e-300), _LEAST_SHARE)
-
     def norm(self, tableau: Tableau) -> Norm:
         """Most schemes estimate the error of a cruder result than theirs. One that estimates its own gets a tighter
-        tolerance, so that the sum of its errors still follows `rtol` (tolerance proportionality)."""
+        tolerance, so that the sum of its errors still follows `rtol` (tolerance proportionality).
+
+        A scheme that splits the equation errs in the speed of an interface however slow that is, so its share
+        follows the change in its steps. The others err only in long steps, and are counted as taking those.
+        """
         rtol = self.rtol
         if tableau.estimate_order > tableau.order:
-            rtol *= min(max((rtol / float(os.environ.get("R0", 3e-3))) ** (1 / tableau.order), 0.01), 1.0)
-        return Norm(
-            rtol * minimum(self.share / 2, 1.0), rtol * minimum(self.share, _PEAK), self.rtol, self.atol
-        )
+            rtol *= min(max((rtol / float(os.environ.get("R0", 1e-2))) ** (1 / tableau.order), 0.01), 1.0)
+        change = self.change if isinstance(tableau, ModalTableau) else _LONG_STEP
+        share = maximum(_JOURNEY * (change + 1e-300) / (self.distance + 1e-300), _LEAST_SHARE)
+        peak = min(max((self.rtol / float(os.environ.get("RP", 2.5e-5))) ** 0.5, 2), _PEAK)
+        return Norm(rtol * minimum(share / 2, 1.0), rtol * minimum(share, peak), self.rtol, self.atol)

@@ -68,7 +68,7 @@ class Hessian:
         Those stop once the residual has fallen by the factor `reduction`, in the norm of the preconditioner.
         """
         points = self._flow.grid.size
-        if direct := line_solver(self._flow, force):
+        if direct := line_solver(self._flow, force, self.second):
             self.cost += 30 + 0.03 * points
             return direct(force, self.second, self.mass.tau)
         r = self._balanced(force)

@@ -53,10 +53,10 @@ def kernels_of(flow: "GradientFlow") -> Kernels:
     return kernels
 
 
-def line_solver(flow: "GradientFlow", like: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+def line_solver(flow: "GradientFlow", *fields: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
     """The direct solver of a `Hessian`, from a force, `F''` and `τ`, if the grid is a line."""
-    module = backend.kernels_for(like)
-    if module is None or not _is_line(flow, module):
+    module, *others = map(backend.kernels_for, fields)
+    if module is None or None in others or not _is_line(flow, module):
         return None
 
     def solve(force: Tensor, second: Tensor, tau: Tensor) -> Tensor:
