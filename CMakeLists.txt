@@ -86,3 +86,7 @@ endif()
 if(ACFAST_CUDA_EMULATION AND LINUX)
   add_subdirectory(tests/cuda_emulation)
 endif()
+
+pybind11_add_module(control MODULE csrc/control_bindings.cpp)
+set_target_properties(control PROPERTIES OUTPUT_NAME kernels LIBRARY_OUTPUT_DIRECTORY control)
+install(TARGETS control DESTINATION acfast_kernels/control)

@@ -5,7 +5,6 @@ member NumPy's cost of a microsecond a call. The functions here take either.
 """
 
 import copy
-import math
 from typing import Any, Self
 
 import numpy as np
@@ -33,10 +32,6 @@ def minimum(a: Values, b: Values) -> Values:
 def maximum(a: Values, b: Values) -> Values:
     """The larger, or NaN if `a` is."""
     return np.maximum(a, b) if type(a) is np.ndarray or type(b) is np.ndarray else b if b > a else a
-
-
-def ceil(a: Values) -> Values:
-    return np.ceil(a) if type(a) is np.ndarray else float(math.ceil(a))
 
 
 def count(condition: Values) -> int:
@@ -101,7 +96,23 @@ def spread(values: Values, like: Tensor) -> Any:
     """`values` as a float or a tensor, ready to multiply the batch of fields `like`."""
     if not isinstance(values, np.ndarray):
         return values
+    if values.size == 1:
+        return values.item()
     return torch.tensor(values.reshape(-1, *[1] * (like.ndim - 1)), dtype=like.dtype, device=like.device)
+
+
+def part_of(u: Tensor, members: Indices) -> Tensor:
+    return u if len(members) == len(u) else u[torch.from_numpy(members).to(u.device)]
+
+
+def merged(u: Tensor, members: Indices, part: Tensor, in_place: bool = False) -> Tensor:
+    """`u` with `part` in the place of those `members`, in the wider of their dtypes."""
+    if len(members) == len(u):
+        return part
+    dtype = torch.promote_types(u.dtype, part.dtype)
+    return u.to(dtype, copy=not in_place).index_copy_(
+        0, torch.from_numpy(members).to(u.device), part.to(dtype)
+    )
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

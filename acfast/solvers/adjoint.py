@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from acfast._checkpoint import checkpointed
+from acfast._members import merged, part_of
 from acfast._tracing import is_tracked
-from acfast.solvers.cohorts import merged, part_of, system_of
 from acfast.solvers.integrator import Integrator, Listener, Taken
 from acfast.solvers.stepper import Purpose
-from acfast.systems.base import System
+from acfast.systems.base import System, system_of
 
 
 class Differentiable(Integrator):
@@ -64,7 +64,7 @@ def _again(rebuild: Callable[..., System], steps: tuple[Taken, ...], u: Tensor, 
         (method, members, _), *_ = run = list(group)
         stepper = method.stepper(system_of(system, u, members), part_of(u, members), Purpose.GRADIENTS)
         for taken in run:
-            if (measures := stepper.attempt(taken.step)) and not np.isfinite(measures.error).all():
+            if (measures := stepper.attempt(taken.step)) is not None and np.isnan(measures).any():
                 raise RuntimeError(
                     "an implicit step could not be solved again for its gradient; lower rtol or dt"
                 )

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from acfast._members import Values, spread
 from acfast.solvers.schemes import ChebyshevTableau
-from acfast.solvers.stepper import PairedStepper, Purpose, Step, measure, plus
+from acfast.solvers.stepper import Purpose, Step, Stepper, measure, plus
 from acfast.systems.base import System
 
 
-class ChebyshevStepper(PairedStepper):
+class ChebyshevStepper(Stepper):
     """The stages are held as their differences from the state, so that their round-off scales with the change."""
 
     tableau: ChebyshevTableau
@@ -18,7 +18,7 @@ class ChebyshevStepper(PairedStepper):
     def __init__(self, system: System, tableau: ChebyshevTableau, u: Tensor, purpose: Purpose) -> None:
         super().__init__(system, tableau, u, purpose)
         self._kernel = None if purpose is Purpose.GRADIENTS else system.kernels.chebyshev
-        self._stages, self._coefficients = np.zeros(len(u)), tableau.coefficients()
+        self._coefficients = tableau.coefficients()
         self._vectors = u.new_empty(6, *u.shape) if self._kernel else [u] * 4
         self._vectors[0] = u
         self._model = self._vectors[0]
@@ -30,9 +30,16 @@ class ChebyshevStepper(PairedStepper):
         self._vectors[self._state + 1] = self.system.rate(self._vectors[self._state], t)
 
     def _attempt(self, step: Step) -> None:
-        self._stages[:] = stages = self.tableau.stages(step.h * step.radius)
+        stages = self.tableau.stages(step.h * step.radius)
         if self._kernel:
-            arguments = self._rows, self._model, self._vectors, self._h, self._stages, self._coefficients
+            arguments = (
+                self._measures,
+                self._model,
+                self._vectors,
+                self._each(step.h),
+                self._each(stages),
+                self._coefficients,
+            )
             self._kernel.run(*arguments, state=self._state)
         else:
             self._in_torch(step.t, step.h, stages)
@@ -49,5 +56,7 @@ class ChebyshevStepper(PairedStepper):
         new = self._state ^ 2
         self._vectors[new] = new_u = u + newer
         self._vectors[new + 1] = new_rate = system.rate(new_u, t + h)
-        if self._rows is not None:  # the gap to the trapezoidal rule (Sommeijer, Shampine and Verwer, 1998)
-            measure(self._rows, plus(-0.8 * newer, 0.4 * h, rate + new_rate), new_u, u)
+        if (
+            self._measures is not None
+        ):  # the gap to the trapezoidal rule (Sommeijer, Shampine and Verwer, 1998)
+            measure(self._measures, plus(-0.8 * newer, 0.4 * h, rate + new_rate), new_u, u)

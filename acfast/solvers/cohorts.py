@@ -1,33 +1,12 @@
 """Holds the field of a batch, and lends groups of its members to steppers."""
 
-from collections.abc import Sized
-
 import numpy as np
-import torch
 from torch import Tensor
 
-from acfast._members import Indices
+from acfast._members import Indices, merged, part_of
 from acfast.solvers.methods import Method
 from acfast.solvers.stepper import Purpose, Stepper
-from acfast.systems.base import System
-
-
-def part_of(u: Tensor, members: Indices) -> Tensor:
-    return u if len(members) == len(u) else u[torch.from_numpy(members).to(u.device)]
-
-
-def system_of(system: System, batch: Sized, members: Indices) -> System:
-    return system if len(members) == len(batch) else system.select(members)
-
-
-def merged(u: Tensor, members: Indices, part: Tensor, in_place: bool = False) -> Tensor:
-    """`u` with `part` in the place of those `members`, in the wider of their dtypes."""
-    if len(members) == len(u):
-        return part
-    dtype = torch.promote_types(u.dtype, part.dtype)
-    return u.to(dtype, copy=not in_place).index_copy_(
-        0, torch.from_numpy(members).to(u.device), part.to(dtype)
-    )
+from acfast.systems.base import System, system_of
 
 
 class Cohorts:
@@ -35,13 +14,14 @@ class Cohorts:
 
     def __init__(self, system: System, u: Tensor) -> None:
         self._system, self._u, self._is_own = system, u, False
+        self.everyone = np.arange(len(u))
         self._steppers: dict[Method, tuple[Indices, Stepper]] = {}
         self._lent: tuple[Indices, Stepper] | None = None
         self._hints: Tensor | None = None
 
     def lend(self, method: Method, members: Indices) -> Stepper:
         """The stepper may move those members until `take_back`."""
-        if method not in self._steppers or not np.array_equal(self._steppers[method][0], members):
+        if method not in self._steppers or self._steppers[method][0].tobytes() != members.tobytes():
             self._dismiss(members, method)
             system, hint = system_of(self._system, self._u, members), self._hints
             hint = None if hint is None else part_of(hint, members)
@@ -77,9 +57,11 @@ class Cohorts:
 
     def _dismiss(self, members: Indices, method: Method | None) -> None:
         """Drop the stepper of `method`, and any that hold one of those `members`."""
+        is_taken = np.zeros(len(self.everyone), bool)
+        is_taken[members] = True
         for other, (held, stepper) in list(self._steppers.items()):
-            if other == method or np.isin(held, members, assume_unique=True, kind="table").any():
+            if other == method or is_taken[held].any():
                 del self._steppers[other]
-                if (hint := stepper.hint) is not None:
+                if (hint := stepper.hint()) is not None:
                     hints = hint.new_zeros(self._u.shape) if self._hints is None else self._hints
                     self._hints = merged(hints, held, hint)

@@ -1,7 +1,6 @@
 """Steps of a given length, which all members share."""
 
 import decimal
-import math
 
 import numpy as np
 import torch
@@ -45,7 +44,7 @@ def _even_steps(span: float, dt: float) -> tuple[int, float]:
 class Fixed(Integrator):
     def __init__(self, system: System, u: Tensor, method: Method, dt: float, radius: Values) -> None:
         self._method, self._dt, self._members, self._steps = method, dt, np.arange(len(u)), 0
-        self._radius = float(radius[0]) if np.ndim(radius) and np.ptp(radius) == 0 else radius
+        self._radius = float(np.max(radius)) if np.ptp(radius) == 0 else radius
         with torch.no_grad():
             self._stepper = method.stepper(system, u, Purpose.STATES)
 
@@ -58,8 +57,8 @@ class Fixed(Integrator):
         count, h = _even_steps(end - start, self._dt)
         for k in range(count):
             measures = self._stepper.attempt(step := Step(start + k * h, h, self._radius))
-            if measures and not math.isfinite(np.sum(measures.error)):
-                member = int(np.argmax(~np.isfinite(measures.error)))
+            if measures is not None and np.isnan(measures).any():
+                member = int(np.isnan(measures).any(1).argmax())
                 raise Breakdown(member, "had no solution for an implicit step", step.t + h, "dt is too large")
             self._stepper.accept()
             self._steps += 1

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from acfast import _checks
 from acfast._tracing import is_tracked
-from acfast.solvers.controller import SLACK
 
 
 def frame_times(t_end: float, save_every: float | None, t_start: float = 0.0) -> list[float]:
@@ -29,7 +28,7 @@ def multiples(t_end: float, save_every: float | None, t_start: float) -> range:
         return range(0)
     first, last = (min(t / _checks.positive("save_every", save_every), 2.0**62) for t in (t_start, t_end))
     # A multiple that is an end of the run but for round-off is that end.
-    slack = min(SLACK * min(last - first, 1e3) + 8 * math.ulp(last), 0.25)
+    slack = min(1e-9 * min(last - first, 1e3) + 8 * math.ulp(last), 0.25)
     return range(math.floor(first + slack) + 1, math.ceil(last - slack))
 
 

@@ -6,21 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, count, flat, mean, on_host, pick, rms, spread
+from acfast._members import Values, count, mean, merged, on_host, part_of, pick, rms, spread
 from acfast.solvers.schemes import ImplicitTableau, Row
-from acfast.solvers.stepper import Measures, PairedStepper, Purpose, Step, measure, plus
-from acfast.systems.base import System
+from acfast.solvers.stepper import MEASURES, Purpose, Step, Stepper, measure, plus
+from acfast.systems.base import System, system_of
 
 _SHARE = 0.01  # of a step's tolerance, that is left to its solves
+_MOST_SOLVES = 40  # what a failed step of the kernel counts as
 
 
-class ImplicitStepper(PairedStepper):
+class ImplicitStepper(Stepper):
     """Beside the state it keeps the rate of the last stage, from which it guesses the next.
 
     It gives measures for any purpose, since a solve may fail.
     """
 
     tableau: ImplicitTableau
+    spent: np.ndarray
+    _measures: np.ndarray
 
     def __init__(
         self,
@@ -32,43 +35,39 @@ class ImplicitStepper(PairedStepper):
     ) -> None:
         super().__init__(system, tableau, u, purpose)
         self._kernel = None if purpose is Purpose.GRADIENTS else system.kernels.implicit
-        self._rows = np.zeros((len(u), len(Measures._fields)))
+        self._measures = np.zeros((len(u), MEASURES))
+        self.spent = np.zeros(len(u))
         vectors = [u, torch.zeros_like(u) if hint is None else hint] * 2
         self._vectors = torch.stack(vectors) if self._kernel else vectors
         self._matrix = np.array(
             [[*row, *[0] * (len(tableau.check) - len(row))] for row in tableau.rows], float
         )
 
-    @property
-    def hint(self) -> Tensor:  # type: ignore[override]
+    def hint(self) -> Tensor:
         return self._vectors[self._state + 1].clone()
 
     def field(self) -> Tensor:
         return self._vectors[self._state].clone()
 
     def _attempt(self, step: Step) -> None:
-        assert self._rows is not None
-        old, new = self._state, self._state ^ 2
+        old, new, measures, h = self._state, self._state ^ 2, self._measures, self._each(step.h)
         u, rate = self._vectors[old], self._vectors[old + 1]
-        tolerance = _SHARE * (step.rtol * on_host(rms(u - mean(u))).ravel() + step.atol)
+        aim = 1e-10 * on_host(rms(u - mean(u))).ravel() if step.tolerance is None else step.tolerance
         if self._kernel:
             after = self._vectors[new], self._vectors[new + 1]
-            self._kernel.run(self._rows, u, rate, *after, self._h, tolerance, self._matrix)
-            solves = np.nan_to_num(self._rows[:, 6], nan=30)
-            self.spent = self.spent + flat(solves) * self._kernel.cost * self.system.grid.size
+            self._kernel.run(measures, u, rate, *after, h, _SHARE * aim, self._matrix)
+            self.spent += np.fmin(measures[:, 6], _MOST_SOLVES) * (self._kernel.cost * self.system.grid.size)
             return
-        moving, self._rows[:], spent = np.flatnonzero(self._h), 0, np.zeros(len(u))
-        rows, index = self._rows[moving], torch.from_numpy(moving).to(u.device)
-        t, h, tolerance = (pick(values, moving) for values in (step.t, step.h, tolerance))
-        if len(moving) == len(u):
-            *after, spent[:] = self._in_torch(self.system, u, rate, t, h, tolerance, rows)
-        else:
-            *after, spent[moving] = self._in_torch(
-                self.system.select(moving), u[index], rate[index], t, h, tolerance, rows
-            )
-            after = [whole.index_copy(0, index, part) for whole, part in zip((u, rate), after, strict=True)]
-        self._vectors[new], self._vectors[new + 1] = after
-        self._rows[moving], self.spent = rows, self.spent + flat(spent)
+        moving, measures[:] = np.flatnonzero(h), 0
+        rows, numbers = measures[moving], [pick(values, moving) for values in (step.t, h, _SHARE * aim)]
+        *parts, cost = self._in_torch(
+            system_of(self.system, u, moving), part_of(u, moving), part_of(rate, moving), *numbers, rows=rows
+        )
+        self._vectors[new], self._vectors[new + 1] = (
+            merged(whole, moving, part) for whole, part in zip((u, rate), parts, strict=True)
+        )
+        measures[moving] = rows
+        self.spent[moving] += cost
 
     def _in_torch(
         self,

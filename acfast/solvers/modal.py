@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from acfast._members import Values, maximum, minimum
+from acfast._members import Values
 from acfast.ops.modes import TRANSFORM
 from acfast.solvers.programs import STATE, first_evaluation, program
 from acfast.solvers.schemes import ModalTableau
-from acfast.solvers.stepper import Measures, PairedStepper, Purpose, Step
+from acfast.solvers.stepper import Purpose, Step, Stepper
 from acfast.solvers.sums import FusedSums, PlainSums
 from acfast.solvers.weights import Weights
 from acfast.systems.base import System, splitting_of
@@ -30,7 +30,7 @@ class Forcing:
         return torch.stack(torch.broadcast_tensors(*(values[node] for node in nodes)))
 
 
-class ModalStepper(PairedStepper):
+class ModalStepper(Stepper):
     """Each step is one program. `weights` may stand in for the scheme's own `Weights`."""
 
     tableau: ModalTableau
@@ -56,21 +56,6 @@ class ModalStepper(PairedStepper):
     def field(self) -> Tensor:
         return self.system.inside(TRANSFORM(self._vectors[self._state], self.system.grid.code, True))
 
-    def estimate(self, step: Step) -> Measures:
-        """The last two stages of an exponential scheme stand at one time, so their gap misses how `N` varies in time,
-        as it does while a rough field is smoothed. The second difference of `N` tells that error. Where it is small
-        beside the first, the step resolves `N`, and the error is smaller again by the square of their ratio (as in DOP853).
-        """
-        measures = super().estimate(step)
-        if not self._programs[0].differences:
-            return measures
-        error, peak, variation, extent, level, drift, first, second = measures
-        ratio = minimum(second / (first + 1e-300), 1.0)
-        total = maximum(error, 2 * second * ratio * ratio)
-        return Measures(
-            total, peak * minimum(total / (error + 1e-300), 30.0), variation, extent, level, drift, 0.0, 0.0
-        )
-
     def _begin(self, t: Values) -> None:
         unused = self.system.zero.new_empty(1, 1, *self.system.grid.shape)
         self._sums.run(first_evaluation(self._state), unused, self._forcing(Step(t, 0.0), [0]))
@@ -86,4 +71,4 @@ class ModalStepper(PairedStepper):
             self._vectors[now.probe] = (first - 8 / 3 * quarter + 2 * half - last / 3).expand_as(
                 self._vectors[0]
             )
-        self._sums.step(now, self._weights, step.h, self._h, forcing, self._rows)
+        self._sums.step(now, self._weights, step.h, forcing, self._measures)

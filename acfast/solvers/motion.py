@@ -49,15 +49,18 @@ class Stall(MemberState):
     Attributes:
         attempts: With `change` and `duration`, the sums since the last verdict.
         covered: The duration of the attempts before that.
+        rescues: How often its step has vanished since it last moved.
     """
 
     attempts: Values
     change: Values
     duration: Values
     covered: Values
+    rescues: Values
 
     def note(self, attempts: Values, change: Values, duration: Values, left: Values) -> Values:
         """Add those, and say which members are hopeless, with so much time `left`."""
+        self.rescues = where(change > 0.01, 0, self.rescues)
         attempts, change, duration = self.attempts + attempts, self.change + change, self.duration + duration
         is_due = attempts >= 2048
         is_hopeless = is_due & (change < 1) & (duration <= 2 * self.covered) & (left > 1e9 / 2048 * duration)
@@ -66,3 +69,8 @@ class Stall(MemberState):
             where(is_due, 0.0, x) for x in (attempts, change, duration)
         )
         return is_hopeless
+
+    def is_beyond_rescue(self, vanishes: Values) -> Values:
+        """A member whose step `vanishes` may start again twice."""
+        self.rescues = self.rescues + vanishes
+        return self.rescues > 2

@@ -12,13 +12,13 @@ from acfast.ops.modes import TRANSFORM
 from acfast.solvers.modal import Forcing
 from acfast.solvers.programs import NEW_STATE, ONE, STATE, Program, adjoint, recording
 from acfast.solvers.schemes import ModalTableau
-from acfast.solvers.stepper import PairedStepper, Purpose, Step
+from acfast.solvers.stepper import Purpose, Step, Stepper
 from acfast.solvers.sums import FusedSums, PlainSums, groups
 from acfast.solvers.weights import Weights
 from acfast.systems.base import System
 
 
-class ReversibleStepper(PairedStepper):
+class ReversibleStepper(Stepper):
     """Each step is one node of autograd's graph."""
 
     tableau: ModalTableau

@@ -19,7 +19,7 @@ from acfast.solvers.fixed import Fixed, FusedEuler, is_lost_in_float32, require_
 from acfast.solvers.frames import frame_times, multiples
 from acfast.solvers.integrator import Breakdown, Integrator, Listener
 from acfast.solvers.methods import IMPLICIT_BYTES, Method, tableaus_for
-from acfast.solvers.control import Request
+from acfast.solvers.planner import Request
 from acfast.solvers.schemes import IMEX_EULER, RKC2, STABILISED, ImplicitTableau, Tableau
 from acfast.systems.problem import pose
 

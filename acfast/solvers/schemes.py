@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from acfast._members import Values, ceil, maximum, minimum
+from acfast._members import Values
 
 Row = tuple[float, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ImexTableau:
     """`Uᵢ = u + h Σⱼ (explicit[i][j] N(Uⱼ) + implicit[i][j] L Uⱼ)`, with one value along the implicit diagonal.
 
@@ -39,7 +39,7 @@ class ImexTableau:
         return tuple(map(sum, self.explicit))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ExponentialTableau:
     """`Uᵢ = exp(z) u + h Σⱼ Σₖ weights[i][j][k] φₖ₊₁(z) N(Uⱼ)`, where `z = nodes[i] h L` and a node is ½ or 1.
 
@@ -55,7 +55,7 @@ class ExponentialTableau:
     share: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ImplicitTableau:
     """`Uᵢ = u + h Σⱼ weights[i][j] f(Uⱼ)` for the whole equation `u_t = f(u)`. It has no stage 0."""
 
@@ -71,7 +71,7 @@ class ImplicitTableau:
         return *self.weights, tuple(a - b for a, b in zip(self.weights[-1], self.check, strict=True))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ChebyshevTableau:
     """The Runge-Kutta-Chebyshev schemes (van der Houwen and Sommeijer, 1980). They are explicit in the whole equation,
     and their stability bound, on `h` times the spectral radius, grows as the square of their stages.
@@ -87,7 +87,11 @@ class ChebyshevTableau:
 
     def stages(self, decay: Values) -> Values:
         """The fewest that are stable where `h` times the spectral radius is `decay`."""
-        return ceil((1 + minimum(maximum(decay / 0.65, 3.0), self.most_stages**2 - 1.0)) ** 0.5)
+        return self._bounds.searchsorted(decay) + 2.0
+
+    @functools.cached_property
+    def _bounds(self) -> np.ndarray:
+        return 0.65 * (np.arange(2, self.most_stages) ** 2 - 1)
 
     @functools.cache  # noqa: B019
     def coefficients(self) -> np.ndarray:

@@ -11,18 +11,17 @@ from torch import Tensor
 
 from acfast import _checks
 from acfast._arrays import like, result_dtype
-from acfast._members import Indices, flat, largest, mean, on_host
+from acfast._members import Indices, largest, mean, merged, on_host, part_of
 from acfast.equations import Equation
 from acfast.grid import Grid
 from acfast.solvers.adaptive import Adaptive
-from acfast.solvers.cohorts import merged, part_of, system_of
 from acfast.solvers.failure import explained
 from acfast.solvers.integrator import Breakdown, Listener
 from acfast.solvers.methods import IMPLICIT_BYTES, tableaus_for
-from acfast.solvers.control import Request
+from acfast.solvers.planner import Request
 from acfast.solvers.simulation import DEFAULT_RTOL
 from acfast.solvers.symmetry import Symmetries
-from acfast.systems.base import System
+from acfast.systems.base import System, system_of
 from acfast.systems.problem import pose
 
 FAINTEST = 1e-6
@@ -105,7 +104,7 @@ def _settle(system: System, start: Tensor, t: float, eps: float, listener: Liste
         if is_done.all():
             return flow.field()
         u, t, span = (
-            flow.advance(t, t + span, listener, resting=flat(is_done)),
+            flow.advance(t, t + span, listener, resting=is_done),
             t + span,
             2 * max(span, math.ulp(t + span)),
         )

@@ -8,9 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, count, largest, mean, on_host, rms, spread
+from acfast._members import Indices, Values, largest, mean, on_host, rms, spread
 from acfast.solvers.schemes import Tableau
 from acfast.systems.base import System
+
+MEASURES = 8
+"""The numbers that a step reports of each member, as csrc/core/measures.h lists them. The first is its error."""
 
 
 class Step(NamedTuple):
@@ -18,31 +21,14 @@ class Step(NamedTuple):
 
     Attributes:
         radius: A bound on the spectral radius of the Jacobian.
-        rtol: With `atol`, the error at which the step aims, and which its implicit solves stay well below.
+        tolerance: The root mean square of the error at which the step aims. Implicit solves stay well below it.
+            Without one, they go on to about 1e-12 of the field's variation.
     """
 
     t: Values
     h: Values
     radius: Values = 0.0
-    rtol: Values = 1e-10
-    atol: Values = 0.0
-
-
-class Measures(NamedTuple):
-    """What a step reports of each member, as csrc/core/measures.h defines it."""
-
-    error: Values
-    peak: Values
-    variation: Values
-    range: Values
-    level: Values
-    drift: Values
-    first_extra: Values
-    second_extra: Values
-
-    @classmethod
-    def from_rows(cls, rows: np.ndarray) -> "Measures":
-        return cls(*(rows[0].tolist() if len(rows) == 1 else rows.T))
+    tolerance: Values | None = None
 
 
 class Purpose(enum.Enum):
@@ -54,84 +40,65 @@ class Purpose(enum.Enum):
 class Stepper(abc.ABC):
     """Holds the state of some members, and tries steps from it.
 
+    Its first four vectors are the state and what was evaluated there, for the old state and for the new one. The two
+    pairs change places after each step, so that nothing is copied.
+
     Attributes:
-        hint: What makes the next step cheaper, for a later stepper of the same members.
         spent: A count of the microseconds that each member has taken, if that cannot be foreseen.
     """
 
-    hint: Tensor | None = None
-    spent: Values = 0.0
+    _vectors: Tensor | list[Tensor]
+    spent: np.ndarray | None = None
 
     def __init__(self, system: System, tableau: Tableau, u: Tensor, purpose: Purpose) -> None:
-        self.system, self.tableau, self._purpose = system, tableau, purpose
-        self._is_autonomous, self._has_begun = system.is_autonomous, False
-        self._h = np.zeros(len(u))  # for the kernels, as are the rows that take the measures
-        self._rows = np.zeros((len(u), len(Measures._fields))) if purpose is Purpose.ESTIMATES else None
+        self.system, self.tableau, self._purpose, self._state = system, tableau, purpose, 0
+        self._is_autonomous, self._has_begun, self._members = system.is_autonomous, False, len(u)
+        self._measures = np.zeros((len(u), MEASURES)) if purpose is Purpose.ESTIMATES else None
 
-    def attempt(self, step: Step) -> Measures | None:
-        """Compute the state after `step`. The error is NaN for a member that has none."""
+    def attempt(self, step: Step) -> np.ndarray | None:
+        """Compute the state after `step`, and any measures. The error is NaN for a member that has no such state."""
         if not self._is_autonomous:
             self.system.begin_step(step.t)
         # The end of one step serves as the start of the next, unless a source may have jumped between them.
         if not (self._has_begun and self._is_autonomous):
             self._begin(step.t)
             self._has_begun = True
-        self._h[:] = step.h
         self._attempt(step)
-        return None if self._rows is None else Measures.from_rows(self._rows)
+        return self._measures
 
-    def estimate(self, step: Step) -> Measures:
-        """`attempt`, for a stepper whose purpose is estimates."""
-        measures = self.attempt(step)
-        assert measures is not None
-        return measures
-
-    def accept(self, moved: Values = True, h: Values = 1.0) -> None:
-        """Move those members on to the new state. For one that rested, with an `h` of 0, that is the old one."""
-        if not count(moved):
-            return
-        if count(rejected := (h > 0) > moved):
-            self._undo(torch.from_numpy(np.flatnonzero(rejected)).to(self.system.zero.device))
-        self._move_on()
+    def accept(self, rejected: Indices | None = None) -> None:
+        """Move on to the new state, except for the `rejected` members."""
+        old, new, vectors = self._state, self._state ^ 2, self._vectors
+        if rejected is not None:
+            index = torch.from_numpy(rejected).to(self.system.zero.device)
+            if isinstance(vectors, Tensor):
+                vectors.narrow(0, new, 2).index_copy_(
+                    1, index, vectors.narrow(0, old, 2).index_select(1, index)
+                )
+            else:
+                vectors[new : new + 2] = [
+                    vectors[new + i].index_copy(0, index, vectors[old + i][index]) for i in (0, 1)
+                ]
+        self._state = new
 
     @abc.abstractmethod
     def field(self) -> Tensor:
         """The state, in memory that later steps leave alone."""
+
+    def hint(self) -> Tensor | None:
+        """What would make the next step cheaper for a later stepper of the same members."""
+        return None
 
     def _begin(self, t: Values) -> None:  # noqa: B027
         """Evaluate the system at the state."""
 
     @abc.abstractmethod
     def _attempt(self, step: Step) -> None:
-        """Compute the new state, and fill in any rows of measures."""
+        """Compute the new state, and fill in any measures."""
 
-    @abc.abstractmethod
-    def _undo(self, members: Tensor) -> None:
-        """Make the new state of those members the old one."""
-
-    @abc.abstractmethod
-    def _move_on(self) -> None: ...
-
-
-class PairedStepper(Stepper):
-    """Its first four vectors are the state and what was evaluated there, for the old state and the new one.
-
-    The two pairs change places after each step, so that nothing is copied.
-    """
-
-    _vectors: Tensor | list[Tensor]
-    _state = 0
-
-    def _undo(self, members: Tensor) -> None:
-        old, new = self._state, self._state ^ 2
-        if isinstance(vectors := self._vectors, Tensor):
-            vectors[new : new + 2].index_copy_(1, members, vectors[old : old + 2].index_select(1, members))
-            return
-        for i in (0, 1):
-            vectors[new + i] = vectors[new + i].index_copy(0, members, vectors[old + i][members])
-
-    def _move_on(self) -> None:
-        self._state ^= 2
+    def _each(self, values: Values) -> np.ndarray:
+        """One for each member, as the kernels take them."""
+        return values if type(values) is np.ndarray else np.full(self._members, values, float)
 
 
 def measure(rows: np.ndarray, error: Tensor, new: Tensor, old: Tensor, *extras: Tensor) -> None:
@@ -139,11 +106,13 @@ def measure(rows: np.ndarray, error: Tensor, new: Tensor, old: Tensor, *extras: 
     wide = torch.float32 if new.is_mps else torch.float64
     error, new, old, *norms = (x.detach().to(wide) for x in (error, new, old, *extras))
     level = mean(new)
-    columns = [rms(error) + 0 * level, largest(error.abs()), rms(new - level), largest(new) + largest(-new)]
+    columns = [rms(error), largest(error.abs()), rms(new - level), largest(new) + largest(-new)]
     columns += [level.abs(), mean(new - old).abs(), *map(rms, norms)]
     rows[:, : len(columns)] = on_host(torch.cat([column.flatten(1) for column in columns], 1))
+    rows[~np.isfinite(rows.sum(1))] = np.nan
 
 
 def plus(u: Tensor, factor: Values, v: Tensor) -> Tensor:
     """`u + factor v`, with a factor for each member."""
-    return u.addcmul(spread(factor, v), v) if isinstance(factor, np.ndarray) else u.add(v, alpha=factor)
+    factor = spread(factor, v)
+    return u.addcmul(factor, v) if isinstance(factor, Tensor) else u.add(v, alpha=factor)

@@ -28,11 +28,10 @@ class PlainSums:
         program: Program,
         weights: Callable[[Values], Tensor],
         h: Values,
-        each_h: np.ndarray,
         forcing: Tensor | None,
         rows: np.ndarray | None,
     ) -> None:
-        """Run the program of a step `h`, which `each_h` spells out for each member."""
+        """Run the program of a step `h`."""
         self.run(program, weights(h), forcing, rows)
 
     def run(
@@ -77,12 +76,11 @@ class FusedSums(PlainSums):
         program: Program,
         weights: Callable[[Values], Tensor],
         h: Values,
-        each_h: np.ndarray,
         forcing: Tensor | None,
         rows: np.ndarray | None,
     ) -> None:
         if self._is_whole and isinstance(weights, Weights) and weights.are_exponentials:
-            arguments = weights.for_kernel(each_h if isinstance(h, np.ndarray) else each_h[:1])
+            arguments = weights.for_kernel(h)
             self._kernel(rows, self._model, self.vectors, *arguments, forcing, code=program.code)
         else:
             self.run(program, weights(h), forcing, rows)

@@ -1,40 +1,23 @@
 """The error that a step may have."""
 
+import os
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 
 from acfast._members import MemberState, Values, maximum, minimum
 from acfast.solvers.schemes import ModalTableau, Tableau
-from acfast.solvers.stepper import Measures
 from acfast.systems.base import Stiffness
 
-import os
-
-_PEAK = float(
-    os.environ.get("PEAK", 8)
-)  # the error at a point, over the range, may be this many times `rtol`
-_JOURNEY = float(
-    os.environ.get("JOURNEY", 300)
-)  # and all the errors along the way of an interface this many, for each e-fold of its length
-_LEAST_SHARE, _LONG_STEP = 0.005, 0.04
+_PEAK = float(os.environ.get("PEAK", 16))
+_R0 = float(os.environ.get("R0", 1e-2))
+_RP = float(os.environ.get("RP", 2.5e-5))
+_JOURNEY = (
+    300.0  # the sum of the errors along an interface's way, in units of `rtol`, for each e-fold of its length
+)
+_LONG_STEP = 0.04  # the change in a step that only accuracy limits
+_LEAST_SHARE = 0.005
 _DOUBLE, _SINGLE = (torch.finfo(dtype).eps for dtype in (torch.float64, torch.float32))
-
-
-class Norm(NamedTuple):
-    """The tolerances of some members: relative to the variation, the range and the drift of the mean, and absolute."""
-
-    variation: Values
-    range: Values
-    drift: float
-    absolute: Values
-
-    def __call__(self, step: Measures) -> Values:
-        """The error of a step, in units of the tolerance."""
-        least = self.drift * step.drift + self.absolute
-        in_the_mean = step.error / (self.variation * step.variation + least)
-        return maximum(in_the_mean, step.peak / (self.range * step.range + _PEAK * least))
 
 
 @dataclass
@@ -51,6 +34,7 @@ class Tolerance(MemberState):
         frames: How many frames the run has. Each takes a step, and so adds round-off, however short it is.
         change: That in a step of late. With `distance`, it is as `Motion` counts it.
         largest: The size at which the round-off of a member has arisen.
+        is_coarse: Whether float32 is too coarse for it at present.
     """
 
     rtol: float
@@ -60,23 +44,26 @@ class Tolerance(MemberState):
     distance: Values
     atol: Values
     largest: Values
+    is_coarse: Values
 
-    def review(self, stiffness: Stiffness) -> Values:
-        """Set the absolute tolerance, and say whether float32 is too coarse."""
+    def review(self, stiffness: Stiffness) -> None:
+        """Set the precision, and with it the absolute tolerance."""
         rounded = _SINGLE * max(48, self.frames / 4) * stiffness.magnitude
         is_fine = stiffness.fits_float32 & (rounded <= self.rtol * stiffness.extent)
         # A variation that decays need not be followed below the last digit of the result.
         self.atol = self.eps * maximum(is_fine / 2, stiffness.settles / 16) * stiffness.size
+        self.is_coarse = is_fine ^ True
         self.expect(stiffness.size)
-        return is_fine ^ True
 
     def expect(self, size: Values) -> None:
         """The members have that `size`, or a source is about to give it to them."""
         self.largest = maximum(self.largest, size / 128)
         self.atol = maximum(self.atol, 16 * _DOUBLE * maximum(self.largest, size) + 1e-300)
 
-    def norm(self, tableau: Tableau) -> Norm:
-        """Most schemes estimate the error of a cruder result than theirs. One that estimates its own gets a tighter
+    def relative(self, tableau: Tableau) -> tuple[Values, Values]:
+        """The tolerance in the mean square, and at a point.
+
+        Most schemes estimate the error of a cruder result than theirs. One that estimates its own gets a tighter
         tolerance, so that the sum of its errors still follows `rtol` (tolerance proportionality).
 
         A scheme that splits the equation errs in the speed of an interface however slow that is, so its share
@@ -84,8 +71,9 @@ class Tolerance(MemberState):
         """
         rtol = self.rtol
         if tableau.estimate_order > tableau.order:
-            rtol *= min(max((rtol / float(os.environ.get("R0", 1e-2))) ** (1 / tableau.order), 0.01), 1.0)
+            rtol *= min(max((rtol / _R0) ** (1 / tableau.order), 0.01), 1.0)
         change = self.change if isinstance(tableau, ModalTableau) else _LONG_STEP
         share = maximum(_JOURNEY * (change + 1e-300) / (self.distance + 1e-300), _LEAST_SHARE)
-        peak = min(max((self.rtol / float(os.environ.get("RP", 2.5e-5))) ** 0.5, 2), _PEAK)
-        return Norm(rtol * minimum(share / 2, 1.0), rtol * minimum(share, peak), self.rtol, self.atol)
+        # A loose tolerance asks for the picture as a whole, and not for the moment at which each droplet vanishes.
+        peak = min(max((self.rtol / _RP) ** 0.5, 2), _PEAK)
+        return rtol * minimum(share / 2, 1.0), rtol * minimum(share, peak)

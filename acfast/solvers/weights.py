@@ -32,18 +32,18 @@ class Weights:
         self._kernel = None if is_tracked(self._rates) else system.kernels.weights
         self.are_exponentials = not isinstance(tableau, ImexTableau)
         self._made_for: Values = math.nan
-        self._last = self._rates[:0]
+        self._last: Any = None
 
     def __call__(self, h: Values) -> Tensor:
         if count(~np.less_equal(abs(h - self._made_for), 1e-13 * h)):
-            self._made_for, self._last = h, self._make(h)
+            self._made_for, self._last = np.copy(h), self._make(h)
         return self._last
 
-    def for_kernel(self, h: np.ndarray) -> tuple[Any, ...]:
+    def for_kernel(self, h: Values) -> tuple[Any, ...]:
         """What a kernel needs to make the weights itself, and to keep them while `h` stays the same."""
-        if not len(self._last):
-            self._last = self._room_for(h)
-            self._made_for = np.full(len(h), math.nan)
+        h = h if type(h) is np.ndarray else np.array([h])
+        if self._last is None:
+            self._last, self._made_for = self._room_for(h), np.full(len(h), math.nan)
         return self._last, self._rates, h, self._made_for
 
     def _room_for(self, h: np.ndarray) -> Tensor:

@@ -5,7 +5,7 @@ A system is the ordinary differential equation `u_t = f(u, t)` that a grid makes
 """
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple, Protocol, Self
 
 import torch
@@ -268,3 +268,8 @@ def splitting_of(system: System) -> Splitting:
     """For a stepper that is only chosen where there is one."""
     assert system.splitting is not None
     return system.splitting
+
+
+def system_of(system: System, batch: Sized, members: Indices) -> System:
+    """That of some `members` of a `batch`."""
+    return system if len(members) == len(batch) else system.select(members)

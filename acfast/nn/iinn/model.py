@@ -27,8 +27,8 @@ from acfast.nn.iinn.stepping import Map
 from acfast.nn.models import Model
 from acfast.ops.modes import multiply_modes
 from acfast.solvers import SolverError
-from acfast.systems.gradient_flow import GradientFlow
 from acfast.solvers.schemes import ARS222, ARS443, IMEX_EULER
+from acfast.systems.gradient_flow import GradientFlow
 
 TABLEAUS = {"ars443": ARS443, "ars222": ARS222, "imex-euler": IMEX_EULER}
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from acfast import ops
-from acfast.systems.gradient_flow import GradientFlow
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ImexTableau
 from acfast.solvers.stepper import Purpose, Step
+from acfast.systems.gradient_flow import GradientFlow
 
 Map = Callable[[Tensor], Tensor]
 
