@@ -57,8 +57,8 @@ class Controller {
   // frames are close together are reviewed at the same frames, although none knows of the others.
   void begin(bool reviews) {
     for (Member& m : members_) {
-      const bool is_due = m.clock.attempts >= (reviews ? 1 : 4) * m.plan.burst;
-      m.clock.elapsed = 0, m.clock.budget = is_due ? 0 : m.plan.burst;
+      const bool is_due = m.clock.attempts >= (reviews ? 1 : 2) * m.plan.burst;
+      m.clock.elapsed = 0, m.clock.budget = is_due ? -INFINITY : m.plan.burst;
     }
   }
 
@@ -129,8 +129,12 @@ class Controller {
   }
 
  private:
-  // Two failures in a row suggest that the stiffness has changed.
-  static bool is_free(const Member& m) { return m.clock.budget > 0 && m.size.failures < 2; }
+  // Whether a member may go on without a review. None pays just before the end of the interval, but two
+  // failures in a row suggest that the stiffness has changed.
+  bool is_free(const Member& m) const {
+    const bool is_nearly_there = m.clock.budget > -8 && span - m.clock.elapsed < 8 * next_step(m);
+    return (m.clock.budget > 0 || is_nearly_there) && m.size.failures < 2;
+  }
 
   double next_step(const Member& m) const {
     const double longest = std::min(m.size.h, m.limits.longest(age + m.clock.elapsed, tangents));

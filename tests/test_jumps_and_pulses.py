@@ -125,16 +125,23 @@ def test_the_steady_state_is_that_of_the_source_after_its_last_jump():
 @pytest.mark.parametrize(
     "source",
     [
-        lambda t, x: 3.0 * (205.3 < t < 206.3),
-        lambda t, x: 0.1 * (t > 1e4),
         lambda t, x: 0.1 * math.sin(t),
         lambda t, x: x * math.exp(-((t - 50) ** 2)),
     ],
-    ids=["pulse", "late jump", "sine", "gaussian"],
+    ids=["sine", "gaussian"],
 )
 def test_steady_state_refuses_a_python_function_of_time(source):
     with pytest.raises(ValueError, match="time"):
         ac.steady_state(ac.AllenCahn(1, source=source), line(8), -np.ones(8))
+
+
+@pytest.mark.parametrize(
+    ("source", "rest"),
+    [(lambda t, x: 3.0 * (205.3 < t < 206.3), 1.0), (lambda t, x: 6.0 * (t > 1e4), 2.0)],
+    ids=["pulse", "late jump"],
+)
+def test_steady_state_follows_a_python_function_that_only_compares_the_time(source, rest):
+    assert ac.steady_state(ac.AllenCahn(1, source=source), line(8), -np.ones(8)) == pytest.approx(rest)
 
 
 @pytest.mark.parametrize("options", [{}, {"dt": 0.05}, {"scheme": "sdirk3"}], ids=str)

@@ -20,6 +20,9 @@ from acfast.systems.base import Stiffness, System
 IMPLICIT_BYTES = 400
 """What implicit steps hold for each point."""
 
+CALL = 2.0
+"""The microseconds that a step costs a member beside its work: midway between a lone member and a large batch."""
+
 
 class Method(NamedTuple):
     """A scheme, and the precision in which it works."""
@@ -77,14 +80,13 @@ def stable_step(tableau: Tableau, stiffness: Stiffness) -> Values:
 def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:
     """A rough count of the microseconds for one member's step, whose `h` times the spectral radius is `decay`.
 
-    It depends neither on the other members nor on the clock, so that neither can change a result. The cost of a call
-    is therefore taken midway between that of a lone member and its share in a large batch.
+    It depends neither on the other members nor on the clock, so that neither can change a result.
     """
     points, kernels = system.grid.size, system.kernels
     if isinstance(tableau, ImplicitTableau):
-        return 5 + 10 * kernels.implicit.cost * points if kernels.implicit else 60 * (150 + 0.01 * points)
+        return CALL + 14 * kernels.implicit.cost * points if kernels.implicit else 60 * (150 + 0.01 * points)
     if isinstance(tableau, ChebyshevTableau):
         stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else 60 + 0.005 * points
-        return 5 + tableau.stages(decay) * stage
+        return CALL + tableau.stages(decay) * stage
     stages = len(tableau.nodes) - 1
-    return 5 + stages * (kernels.program.cost * points if kernels.program else 100 + 0.008 * points)
+    return CALL + stages * (kernels.program.cost * points if kernels.program else 100 + 0.008 * points)

@@ -135,7 +135,7 @@ class Planner(MemberState):
             method=2 * switch.choice + is_wide,
             # So many attempts that a review costs little beside them.
             burst=where(
-                is_implicit, 12 if system.kernels.implicit else 4, 24 if system.grid.size < 8192 else 16
+                is_implicit, 12 if system.kernels.implicit else 4, 32 if system.grid.size < 4096 else 16
             ),
             variation=switch.of_choice(lambda tableau: tolerance.relative(tableau)[0]),
             range=switch.of_choice(lambda tableau: tolerance.relative(tableau)[1]),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from acfast._members import MemberState, Values, maximum, minimum, where
-from acfast.solvers.methods import stable_step, step_cost
+from acfast.solvers.methods import CALL, stable_step, step_cost
 from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
 from acfast.systems.base import Stiffness, System
 
@@ -76,7 +76,7 @@ class Switch(MemberState):
                 taken = now.limited(tableau, h)
                 model = step_cost(tableau, now.system, taken * now.stiffness.radius)
                 learned = minimum(
-                    maximum(where(cost > 0, 5 + cost, model) / taken / (effort + 1e-300), 0.05), 1e30
+                    maximum(where(cost > 0, CALL + cost, model) / taken / (effort + 1e-300), 0.05), 1e30
                 )
                 self.corrections[i] = where(is_used, learned, self.corrections[i] ** _MEMORY)
             effort = worst(effort * self.corrections[i] / where(is_used, _HYSTERESIS, 1.0))

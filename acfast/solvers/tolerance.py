@@ -1,6 +1,5 @@
 """The error that a step may have."""
 
-import os
 from dataclasses import dataclass
 
 import torch
@@ -9,12 +8,8 @@ from acfast._members import MemberState, Values, maximum, minimum
 from acfast.solvers.schemes import ModalTableau, Tableau
 from acfast.systems.base import Stiffness
 
-_PEAK = float(os.environ.get("PEAK", 16))
-_R0 = float(os.environ.get("R0", 1e-2))
-_RP = float(os.environ.get("RP", 2.5e-5))
-_JOURNEY = (
-    300.0  # the sum of the errors along an interface's way, in units of `rtol`, for each e-fold of its length
-)
+# The sum of the errors along an interface's way, in units of `rtol`, for each e-fold of its length.
+_JOURNEY = 300.0
 _LONG_STEP = 0.04  # the change in a step that only accuracy limits
 _LEAST_SHARE = 0.005
 _DOUBLE, _SINGLE = (torch.finfo(dtype).eps for dtype in (torch.float64, torch.float32))
@@ -71,9 +66,9 @@ class Tolerance(MemberState):
         """
         rtol = self.rtol
         if tableau.estimate_order > tableau.order:
-            rtol *= min(max((rtol / _R0) ** (1 / tableau.order), 0.01), 1.0)
+            rtol *= min(max((rtol / 0.02) ** (1 / tableau.order), 0.01), 1.0)
         change = self.change if isinstance(tableau, ModalTableau) else _LONG_STEP
         share = maximum(_JOURNEY * (change + 1e-300) / (self.distance + 1e-300), _LEAST_SHARE)
         # A loose tolerance asks for the picture as a whole, and not for the moment at which each droplet vanishes.
-        peak = min(max((self.rtol / _RP) ** 0.5, 2), _PEAK)
+        peak = max(200 * self.rtol**0.5, 2)
         return rtol * minimum(share / 2, 1.0), rtol * minimum(share, peak)

@@ -69,7 +69,7 @@ struct StepSize {
     const double best = step * std::pow(error + 1e-30, -1.0 / order);
     const bool accepted = error <= 1;
     const double trend = accepted && best < ideal ? std::max(best / ideal, 0.6) : 1;
-    const double next = std::clamp(0.9 * best * trend, 0.1 * step, 4 * step);
+    const double next = std::clamp(0.75 * best * trend, 0.1 * step, 4 * step);
     // A small change is not worth new weights, and a step that was cut short is no reason to shrink the next.
     if (next < 0.96 * step || next > 1.08 * h) h = next;
     if (accepted) ideal = best, has_jumped = false;
