@@ -127,7 +127,9 @@ class Adaptive(Integrator):
         system, u = system_of(self._system, self._cohorts.everyone, members), self._cohorts.of(members)
         with self._planning(members) as (planner, dials):
             is_lost = (
-                planner.review(system, u, dials, start, span) if is_whole else planner.limit(system, u, dials)
+                planner.review(system, u, dials, start, span)
+                if is_whole
+                else planner.limit(system, u, dials, start)
             )
         if count(is_lost):
             raise self._breakdown(

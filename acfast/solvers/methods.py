@@ -49,11 +49,10 @@ def tableaus_for(
     scheme: str, system: System, adapts: bool, needs_gradients: bool = False
 ) -> tuple[Tableau, ...]:
     """The tableau that `scheme` stands for, or those among which an adaptive run chooses. An implicit one is last."""
-    splits = system.splitting is not None
     if _checks.one_of("scheme", scheme, schemes.SCHEMES) == "auto":
         if not adapts:
-            return (schemes.ETDRK4 if splits else schemes.SDIRK3,)
-        if not splits:
+            return (schemes.ETDRK4 if system.splits else schemes.SDIRK3,)
+        if not system.splits:
             return schemes.RKC2, schemes.SDIRK3
         if needs_gradients or not system.kernels.chebyshev:  # in torch, its many stages are too slow
             return schemes.ETDRK4, schemes.SDIRK3
@@ -61,7 +60,7 @@ def tableaus_for(
     tableau = schemes.TABLEAUS[scheme]
     if tableau is schemes.STABILISED and adapts:
         raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")
-    if not (splits or isinstance(tableau, ImplicitTableau | ChebyshevTableau)):
+    if not (system.splits or isinstance(tableau, ImplicitTableau | ChebyshevTableau)):
         raise ValueError(f"scheme {scheme!r} cannot conserve the mean between Dirichlet walls; use 'auto'")
     return (tableau,)
 
@@ -84,9 +83,10 @@ def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:
     """
     points, kernels = system.grid.size, system.kernels
     if isinstance(tableau, ImplicitTableau):
-        return CALL + 14 * kernels.implicit.cost * points if kernels.implicit else 60 * (150 + 0.01 * points)
+        return CALL + (14 * kernels.implicit.cost * points if kernels.implicit else 4 * system.stage_cost)
+    source = 0 if system.is_autonomous else 150 + 0.005 * points
     if isinstance(tableau, ChebyshevTableau):
         stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else 60 + 0.005 * points
-        return CALL + tableau.stages(decay) * stage
-    stages = len(tableau.nodes) - 1
-    return CALL + stages * (kernels.program.cost * points if kernels.program else 100 + 0.008 * points)
+        return CALL + tableau.stages(decay) * (stage + source)
+    stage = kernels.program.cost * points if kernels.program else 100 + 0.008 * points
+    return CALL + (len(tableau.nodes) - 1) * (stage + source)

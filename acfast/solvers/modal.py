@@ -12,14 +12,14 @@ from acfast.solvers.schemes import ModalTableau
 from acfast.solvers.stepper import Purpose, Step, Stepper
 from acfast.solvers.sums import FusedSums, PlainSums
 from acfast.solvers.weights import Weights
-from acfast.systems.base import System, splitting_of
+from acfast.systems.base import System
 
 
 class Forcing:
     """Gives the forcing at the nodes of a step. It is evaluated once at each, or once in all if it is constant."""
 
     def __init__(self, system: System) -> None:
-        self._at, self._is_constant = splitting_of(system).forcing, system.is_autonomous
+        self._at, self._is_constant = system.splitting.forcing, system.is_autonomous
         self._constant = self._at(0.0)[None] if self._at and self._is_constant else None
 
     def __call__(self, step: Step, nodes: Sequence[float]) -> Tensor | None:

@@ -1,11 +1,12 @@
 """How fast and how far each member moves, from a look at its field every few steps."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
-from acfast._members import MemberState, Values, filled, flat, maximum, on_host, where
+from acfast._members import MemberState, Values, count, filled, flat, maximum, on_host, where
 
 
 @dataclass
@@ -43,12 +44,13 @@ def _sample_of(u: Tensor) -> np.ndarray:
 
 @dataclass
 class Stall(MemberState):
-    """Tells a member that gets nowhere: in 2048 attempts it has not changed by its range, it is not gathering speed,
-    and the end of the run is a billion such steps away.
+    """Tells a member that gets nowhere. In 2048 attempts it has not changed by its range, it is not gathering speed,
+    implicit steps were no longer than the others, and the end of the run is a billion such steps away.
 
     Attributes:
         attempts: With `change` and `duration`, the sums since the last verdict.
         covered: The duration of the attempts before that.
+        implicit_h: The last implicit step since then, or infinity if there was none.
         rescues: How often its step has vanished since it last moved.
     """
 
@@ -56,19 +58,29 @@ class Stall(MemberState):
     change: Values
     duration: Values
     covered: Values
+    implicit_h: Values
     rescues: Values
 
-    def note(self, attempts: Values, change: Values, duration: Values, left: Values) -> Values:
+    def note(
+        self, attempts: Values, change: Values, duration: Values, implicit_h: Values, left: Values
+    ) -> Values:
         """Add those, and say which members are hopeless, with so much time `left`."""
         self.rescues = where(change > 0.01, 0, self.rescues)
-        attempts, change, duration = self.attempts + attempts, self.change + change, self.duration + duration
-        is_due = attempts >= 2048
-        is_hopeless = is_due & (change < 1) & (duration <= 2 * self.covered) & (left > 1e9 / 2048 * duration)
-        self.covered = where(is_due, duration, self.covered)
-        self.attempts, self.change, self.duration = (
-            where(is_due, 0.0, x) for x in (attempts, change, duration)
+        self.implicit_h = where(implicit_h < math.inf, implicit_h, self.implicit_h)
+        self.attempts, self.change = self.attempts + attempts, self.change + change
+        self.duration = self.duration + duration
+        if not count(is_due := self.attempts >= 2048):
+            return False
+        step = self.duration / self.attempts
+        is_slow = (self.change < 1) & (self.duration <= 2 * self.covered) & (self.implicit_h <= 10 * step)
+        self.covered, self.implicit_h = (
+            where(is_due, self.duration, self.covered),
+            where(is_due, math.inf, self.implicit_h),
         )
-        return is_hopeless
+        self.attempts, self.change, self.duration = (
+            where(is_due, 0.0, x) for x in (self.attempts, self.change, self.duration)
+        )
+        return is_due & is_slow & (left > 1e9 * step)
 
     def is_beyond_rescue(self, vanishes: Values) -> Values:
         """A member whose step `vanishes` may start again twice."""

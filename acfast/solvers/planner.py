@@ -8,7 +8,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import MemberState, Values, count, filled, maximum, minimum, where
+from acfast._members import (
+    MemberState,
+    Values,
+    count,
+    filled,
+    flat,
+    largest,
+    maximum,
+    minimum,
+    on_host,
+    where,
+)
 from acfast.solvers.controller import Dials
 from acfast.solvers.methods import Method, step_cost
 from acfast.solvers.motion import Motion, Stall
@@ -51,6 +62,7 @@ class Planner(MemberState):
     motion: Motion
     stall: Stall
     shortest: Values
+    needs_float64: Values
 
     @classmethod
     def starting(cls, system: System, u: Tensor, request: Request) -> "Planner":
@@ -63,15 +75,18 @@ class Planner(MemberState):
             Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale, False)),
             Switch(tableaus, *each(0), each(*[1.0] * len(tableaus))),
             Motion.starting(u, request.t_start),
-            Stall(*each(0.0, 0.0, 0.0, 0.0, 0)),
-            *each(0.0),
+            Stall(*each(0.0, 0.0, 0.0, 0.0, math.inf, 0)),
+            *each(0.0, False),
         )
 
     def begin(self, system: System, u: Tensor, dials: Dials) -> None:
         """Plan the first burst of the run."""
         request, stiffness = self.request, system.stiffness(u)
         span = (request.t_end - request.t_start) / max(request.frames - 1, 1)
-        _, h = self._choose(system, stiffness, 2 / maximum(stiffness.pace, 1e-300), span)
+        self.tolerance.review(stiffness)
+        _, h = self._choose(
+            Situation(system, stiffness, self.tolerance, 2 / maximum(stiffness.pace, 1e-300), span)
+        )
         self.shortest = 2.0**-52 * h
         self._set(system, stiffness, dials)
         dials.set(h=h, allowed=dials["variation"] * stiffness.extent / 8 + dials["absolute"])
@@ -82,19 +97,23 @@ class Planner(MemberState):
         t, h, attempts = start + dials["elapsed"], dials["h"], dials["attempts"]
         change, duration = self.motion.look(u, t, maximum(stiffness.extent, tolerance.atol / tolerance.rtol))
         tolerance.change, tolerance.distance = change / attempts, self.motion.distance
+        tolerance.review(stiffness)
+        # A lone explicit scheme has no other to wait for.
+        implicit_h = where(self._is_implicit(), h, math.inf) if len(self.switch.tableaus) > 1 else 0.0
+        is_hopeless = self.stall.note(attempts, change, duration, implicit_h, self.request.t_end - t)
+
         time_scale = maximum(duration, minimum(minimum(h, dials["stable"]), span)) / (change + 1e-300)
-        has_changed, first = self._choose(system, stiffness, time_scale, span, h, dials["spent"] / attempts)
-        self._restart(dials, has_changed, first)
+        now = Situation(system, stiffness, tolerance, time_scale, span)
+        self.switch.learn(now, h, dials["ideal"] > 2 * h, dials["spent"] / attempts)
+        _restart(dials, *self._choose(now))
         self._set(system, stiffness, dials)
         dials.set(attempts=0, spent=0, budget=dials["burst"])
-        return self.stall.note(attempts, change, duration, self.request.t_end - t) | self._rescue(
-            system, stiffness, dials
-        )
+        return is_hopeless | self._rescue(system, u, t, stiffness, dials)
 
-    def limit(self, system: System, u: Tensor, dials: Dials) -> Values:
+    def limit(self, system: System, u: Tensor, dials: Dials, start: float) -> Values:
         """Renew the limits of members that have failed twice in a row. Say which get nowhere."""
         self._set(system, stiffness := system.stiffness(u), dials)
-        return self._rescue(system, stiffness, dials)
+        return self._rescue(system, u, start + dials["elapsed"], stiffness, dials)
 
     def expect(self, system: System, dials: Dials, start: float, end: float) -> None:
         """Before an interval in which the system depends on time."""
@@ -111,31 +130,29 @@ class Planner(MemberState):
         horizon = float(np.min(where(elapsed < span, elapsed + max(8, 1e6 / (30 + np.sum(costs))) * h, span)))
         return horizon if horizon < span else math.inf
 
-    def _choose(
-        self, system: System, stiffness: Stiffness, time_scale: Values, span: float, *taken: Values
-    ) -> tuple[Values, Values]:
-        self.tolerance.review(stiffness)
-        now = Situation(
-            system, stiffness, time_scale, lambda tableau: self.tolerance.relative(tableau)[0], span
-        )
-        has_changed, h = self.switch.choose(now, lambda effort: _shared(system, np.max, effort), *taken)
+    def _choose(self, now: Situation) -> tuple[Values, Values]:
+        """Choose each member's scheme and precision, as in `Switch.choose`."""
+        system = now.system
+        has_changed, h = self.switch.choose(now, lambda effort: _shared(system, np.max, effort))
+        if system.zero.dtype is torch.float32:
+            is_drowned = self.switch.of_choice(
+                lambda tableau: self.tolerance.is_drowned(tableau, now.stiffness, h)
+            )
+            self.needs_float64 = _shared(system, np.max, is_drowned)
         return has_changed, _shared(system, np.min, h)
 
     def _set(self, system: System, stiffness: Stiffness, dials: Dials) -> None:
         """Tell the controller all that follows from each member's scheme."""
         switch, tolerance = self.switch, self.tolerance
-        is_implicit = switch.of_choice(lambda tableau: isinstance(tableau, ImplicitTableau))
-        # A long implicit step divides round-off by a small mass term, so it needs float64.
-        is_wide = (is_implicit | _shared(system, np.max, tolerance.is_coarse)) & (
-            system.zero.dtype is torch.float32
-        )
         # Derivatives may decay at any rate, so they take a share of the time so far, unless they all grow.
         share = min(2 * tolerance.rtol ** (1 / switch.tableaus[0].order), 1)
         dials.set(
-            method=2 * switch.choice + is_wide,
+            method=2 * switch.choice + self.needs_float64,
             # So many attempts that a review costs little beside them.
             burst=where(
-                is_implicit, 12 if system.kernels.implicit else 4, 32 if system.grid.size < 4096 else 16
+                self._is_implicit(),
+                12 if system.kernels.implicit else 4,
+                32 if system.grid.size < 4096 else 16,
             ),
             variation=switch.of_choice(lambda tableau: tolerance.relative(tableau)[0]),
             range=switch.of_choice(lambda tableau: tolerance.relative(tableau)[1]),
@@ -148,21 +165,28 @@ class Planner(MemberState):
             failures=0,
         )
 
-    def _rescue(self, system: System, stiffness: Stiffness, dials: Dials) -> Values:
+    def _rescue(self, system: System, u: Tensor, t: Values, stiffness: Stiffness, dials: Dials) -> Values:
         """Hand members whose step has vanished to the implicit scheme. Say which are beyond help."""
         switch, least = self.switch, _shared(system, np.max, maximum(self.shortest, dials["resolution"]))
         vanishes = (minimum(dials["h"], dials["stable"]) > 1e-3 * least) ^ True
         if not (count(vanishes) and isinstance(switch.tableaus[-1], ImplicitTableau)):
             return vanishes
         switch.choice = where(vanishes, len(switch.tableaus) - 1, switch.choice)
-        self._restart(dials, vanishes, 1e6 * least)
+        self.needs_float64 = self.needs_float64 | (vanishes & (system.zero.dtype is torch.float32))
+        speed = flat(on_host(largest(system.to(u.dtype).rate(u, t).abs())))
+        h = 1e-4 * stiffness.size / (speed + 1e-300)
+        _restart(dials, vanishes, _shared(system, np.min, where(h > 1e6 * least, h, 1e6 * least)))
         self._set(system, stiffness, dials)
         return self.stall.is_beyond_rescue(vanishes)
 
-    @staticmethod
-    def _restart(dials: Dials, condition: Values, h: Values) -> None:
-        if count(condition):
-            dials.set(h=where(condition, h, dials["h"]), ideal=where(condition, 0.0, dials["ideal"]))
+    def _is_implicit(self) -> Values:
+        return self.switch.of_choice(lambda tableau: isinstance(tableau, ImplicitTableau))
+
+
+def _restart(dials: Dials, condition: Values, h: Values) -> None:
+    """Those members begin anew, with a step of `h`."""
+    if count(condition):
+        dials.set(h=where(condition, h, dials["h"]), ideal=where(condition, 0.0, dials["ideal"]))
 
 
 def _shared(system: System, worst: Values, values: Values) -> Values:

@@ -13,7 +13,7 @@ from acfast.ops.modes import TRANSFORM
 from acfast.solvers.programs import ONE, Program, Term, in_pieces
 from acfast.solvers.stepper import measure
 from acfast.solvers.weights import Weights
-from acfast.systems.base import System, splitting_of
+from acfast.systems.base import System
 
 
 class PlainSums:
@@ -21,7 +21,7 @@ class PlainSums:
 
     def __init__(self, system: System, model: Tensor, count: int) -> None:
         self.vectors: Any = [model] * count
-        self._nonlinear, self._grid = splitting_of(system).nonlinear, system.grid.code
+        self._nonlinear, self._grid = system.splitting.nonlinear, system.grid.code
 
     def step(
         self,

@@ -2,38 +2,41 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from acfast._members import MemberState, Values, maximum, minimum, where
+from acfast._members import MemberState, Values, count, maximum, minimum, where
 from acfast.solvers.methods import CALL, stable_step, step_cost
 from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, Tableau
+from acfast.solvers.tolerance import Tolerance
 from acfast.systems.base import Stiffness, System
 
 _HYSTERESIS = 1.25
 _MEMORY = 0.98  # the power of a correction that is left after a review
 
 
-class Situation(NamedTuple):
+@dataclass
+class Situation:
     """What decides the cost of a scheme.
 
     Attributes:
         time_scale: The time in which the field changes by its range.
-        rtol: Gives the relative tolerance of a scheme.
         span: No step is longer than this.
     """
 
     system: System
     stiffness: Stiffness
+    tolerance: Tolerance
     time_scale: Values
-    rtol: Callable[[Tableau], Values]
     span: float
+    _forecasts: dict[Tableau, tuple[Values, Values]] = field(default_factory=dict)
 
     def forecast(self, tableau: Tableau) -> tuple[Values, Values]:
         """The likely step, and the cost of a unit of time."""
-        accurate = _gain(tableau) * self.time_scale * self.rtol(tableau) ** (1 / tableau.estimate_order)
-        h = self.limited(tableau, accurate)
-        return h, step_cost(tableau, self.system, h * self.stiffness.radius) / h
+        if tableau not in self._forecasts:
+            share = _gain(tableau) * self.tolerance.relative(tableau)[0] ** (1 / tableau.estimate_order)
+            h = self.limited(tableau, share * self.time_scale)
+            self._forecasts[tableau] = h, step_cost(tableau, self.system, h * self.stiffness.radius) / h
+        return self._forecasts[tableau]
 
     def limited(self, tableau: Tableau, h: Values) -> Values:
         h = minimum(minimum(h, safe_step(tableau, self.stiffness)), self.span)
@@ -56,36 +59,41 @@ class Switch(MemberState):
 
     def of_choice(self, function: Callable[[Tableau], Values]) -> Values:
         """`function` of each member's scheme."""
-        result = function(self.tableaus[0])
-        for i, tableau in enumerate(self.tableaus[1:], 1):
-            result = where(self.choice == i, function(tableau), result)
+        result = None
+        for i, tableau in enumerate(self.tableaus):
+            if count(is_used := self.choice == i):
+                result = function(tableau) if result is None else where(is_used, function(tableau), result)
         return result
 
-    def choose(
-        self, now: Situation, worst: Callable[[Values], Values], h: Values = None, cost: Values = 0.0
-    ) -> tuple[Values, Values]:
-        """Say which members change their scheme, and with what step they should begin.
-
-        So far they have taken steps of `h`, whose `cost` is known if they were implicit. `worst` joins the members
-        that must choose alike.
-        """
-        least, choice, first_step = math.inf, 0, now.span
+    def learn(self, now: Situation, h: Values, is_growing: Values, cost: Values) -> None:
+        """The members take steps of `h`, whose `cost` is known if they are implicit. A step that `is_growing` as fast
+        as it may says nothing against the forecast."""
         for i, tableau in enumerate(self.tableaus):
-            (step, effort), is_used = now.forecast(tableau), self.choice == i
-            if h is not None:
-                taken = now.limited(tableau, h)
-                model = step_cost(tableau, now.system, taken * now.stiffness.radius)
-                learned = minimum(
-                    maximum(where(cost > 0, CALL + cost, model) / taken / (effort + 1e-300), 0.05), 1e30
+            learned = is_used = self.choice == i
+            if count(is_used):
+                (likely, effort), taken = now.forecast(tableau), now.limited(tableau, h)
+                taken = where(is_growing, maximum(taken, likely), taken)
+                paid = where(
+                    cost > 0, CALL + cost, step_cost(tableau, now.system, taken * now.stiffness.radius)
                 )
-                self.corrections[i] = where(is_used, learned, self.corrections[i] ** _MEMORY)
-            effort = worst(effort * self.corrections[i] / where(is_used, _HYSTERESIS, 1.0))
+                learned = minimum(maximum(paid / taken / (effort + 1e-300), 0.05), 1e30)
+            self.corrections[i] = where(is_used, learned, self.corrections[i] ** _MEMORY)
+
+    def choose(self, now: Situation, worst: Callable[[Values], Values]) -> tuple[Values, Values]:
+        """Say which members change their scheme, and the likely step of each. `worst` joins the members that must
+        choose alike."""
+        least, choice, likely = math.inf, 0, now.span
+        for i, tableau in enumerate(self.tableaus):
+            h, effort = now.forecast(tableau)
+            effort = worst(effort * self.corrections[i] / where(self.choice == i, _HYSTERESIS, 1.0))
             is_better = effort < least
-            least, choice, first_step = (
-                where(is_better, *pair) for pair in ((effort, least), (i, choice), (step, first_step))
+            least, choice, likely = (
+                where(is_better, effort, least),
+                where(is_better, i, choice),
+                where(is_better, h, likely),
             )
         has_changed, self.choice = choice != self.choice, choice
-        return has_changed, first_step
+        return has_changed, likely
 
 
 def safe_step(tableau: Tableau, stiffness: Stiffness) -> Values:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from acfast._members import MemberState, Values, maximum, minimum
-from acfast.solvers.schemes import ModalTableau, Tableau
+from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, ModalTableau, Tableau
 from acfast.systems.base import Stiffness
 
 # The sum of the errors along an interface's way, in units of `rtol`, for each e-fold of its length.
@@ -50,6 +50,17 @@ class Tolerance(MemberState):
         self.is_coarse = is_fine ^ True
         self.expect(stiffness.size)
 
+    def is_drowned(self, tableau: Tableau, stiffness: Stiffness, h: Values) -> Values:
+        """Whether round-off in float32 would keep a scheme well short of the step `h`.
+
+        A long implicit step divides round-off by a small mass term. The estimate of a Runge-Kutta-Chebyshev step
+        multiplies it by `h` times the spectral radius.
+        """
+        if isinstance(tableau, ChebyshevTableau):
+            noise = _SINGLE * h * stiffness.radius * stiffness.size
+            return self.is_coarse | (noise > 12 * self.relative(tableau)[0] * stiffness.extent)
+        return self.is_coarse | isinstance(tableau, ImplicitTableau)
+
     def expect(self, size: Values) -> None:
         """The members have that `size`, or a source is about to give it to them."""
         self.largest = maximum(self.largest, size / 128)
@@ -64,11 +75,10 @@ class Tolerance(MemberState):
         A scheme that splits the equation errs in the speed of an interface however slow that is, so its share
         follows the change in its steps. The others err only in long steps, and are counted as taking those.
         """
-        rtol = self.rtol
-        if tableau.estimate_order > tableau.order:
-            rtol *= min(max((rtol / 0.02) ** (1 / tableau.order), 0.01), 1.0)
         change = self.change if isinstance(tableau, ModalTableau) else _LONG_STEP
         share = maximum(_JOURNEY * (change + 1e-300) / (self.distance + 1e-300), _LEAST_SHARE)
+        rtol = self.rtol * minimum(share / 2, 1.0)
+        if tableau.estimate_order > tableau.order:
+            rtol = rtol * minimum(maximum((rtol / 0.02) ** (1 / tableau.order), 0.01), 1.0)
         # A loose tolerance asks for the picture as a whole, and not for the moment at which each droplet vanishes.
-        peak = max(200 * self.rtol**0.5, 2)
-        return rtol * minimum(share / 2, 1.0), rtol * minimum(share, peak)
+        return rtol, rtol * maximum(minimum(share, 200 * self.rtol**0.5), 2.0)

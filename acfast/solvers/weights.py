@@ -10,7 +10,7 @@ from torch import Tensor
 from acfast._members import Values, count, spread
 from acfast._tracing import is_tracked
 from acfast.solvers.schemes import STABILISED, ImexTableau, ModalTableau
-from acfast.systems.base import System, splitting_of
+from acfast.systems.base import System
 
 _LEAST_FOLDED_ROW = 16  # the kernels take folded weights row by row
 
@@ -22,7 +22,7 @@ class Weights:
     """
 
     def __init__(self, system: System, tableau: ModalTableau, folded: bool) -> None:
-        splitting, grid = splitting_of(system), system.grid
+        splitting, grid = system.splitting, system.grid
         rates = torch.broadcast_tensors(splitting.mobility, splitting.stiffness)
         for axis in range(grid.ndim - 1 if folded and grid.shape[-1] >= _LEAST_FOLDED_ROW else 0):
             if grid.bc[axis] == "periodic":

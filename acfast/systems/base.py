@@ -177,8 +177,12 @@ class System(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def splitting(self) -> Splitting | None:
-        """None if the stiff part is not diagonal in the modes."""
+    def splits(self) -> bool:
+        """Whether the stiff part is diagonal in the modes, so that there is a `splitting`."""
+
+    @property
+    @abc.abstractmethod
+    def splitting(self) -> Splitting: ...
 
     @property
     @abc.abstractmethod
@@ -203,6 +207,11 @@ class System(abc.ABC):
     @abc.abstractmethod
     def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
         """To an error whose root mean square is below `tolerance`. The result has first derivatives."""
+
+    @property
+    @abc.abstractmethod
+    def stage_cost(self) -> float:
+        """What to expect of `Stage.cost`."""
 
     # How it depends on time.
 
@@ -262,12 +271,6 @@ class System(abc.ABC):
     @abc.abstractmethod
     def diagnose(self, u: Tensor, t: float | None) -> str:
         """The likely cause of a breakdown just before the time `t`, given the last good field of that member."""
-
-
-def splitting_of(system: System) -> Splitting:
-    """For a stepper that is only chosen where there is one."""
-    assert system.splitting is not None
-    return system.splitting
 
 
 def system_of(system: System, batch: Sized, members: Indices) -> System:

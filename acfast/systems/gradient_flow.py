@@ -80,24 +80,26 @@ class GradientFlow(System):
     def inside(self, u: Tensor) -> Tensor:
         return self.potential.inside(u)
 
+    @property
+    def splits(self) -> bool:
+        """Not if the mobility operator has other walls than the field."""
+        return self.operator.grid is self.grid
+
     @functools.cached_property
-    def splitting(self) -> Splitting | None:
-        if self.operator.grid is not self.grid:  # the mobility operator has other walls than the field
-            return None
-        walls, grid, source, kappa = wall_modes(self.grid, self.zero), self.grid, self.source, self.kappa
-        from_walls = None if walls is None else -kappa * walls[None]
-        drive = replace(
-            self
-        ).drive  # a copy, since a cycle would keep the system until the garbage is collected
-
-        def forcing(t: Values) -> Tensor:
-            modes = -TRANSFORM(drive(t), grid.code, False) if source else 0.0
-            return modes if from_walls is None else modes + from_walls  # type: ignore[return-value]
-
-        rest = forcing if source or walls is not None else None
+    def splitting(self) -> Splitting:
+        has_forcing = self.source or wall_modes(self.grid, self.zero) is not None
+        # A copy serves, since a cycle would keep the system until the garbage is collected.
+        forcing = replace(self)._forcing if has_forcing else None
         return Splitting(
-            self.symbol, kappa * self.k2, self.spread(self.shift), self.potential.derivative, rest
+            self.symbol, self.kappa * self.k2, self.spread(self.shift), self.potential.derivative, forcing
         )
+
+    def _forcing(self, t: Values) -> Tensor:
+        """The modes of what the source and the values on the walls add to `F'`."""
+        terms = [TRANSFORM(self.drive(t), self.grid.code, False)] if self.source else []
+        if (walls := wall_modes(self.grid, self.zero)) is not None:
+            terms.append(self.kappa * walls[None])
+        return -sum(terms[1:], terms[0])
 
     @functools.cached_property
     def kernels(self) -> Kernels:
@@ -118,6 +120,10 @@ class GradientFlow(System):
 
     def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
         return newton.solve_stage(self, anchor, tau, t, guess, tolerance)
+
+    @functools.cached_property
+    def stage_cost(self) -> float:
+        return newton.likely_cost(self)
 
     @property
     def is_autonomous(self) -> bool:

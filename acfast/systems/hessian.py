@@ -19,6 +19,11 @@ if TYPE_CHECKING:
 _MOST_ITERATIONS = 2000
 
 
+def krylov_cost(points: int) -> float:
+    """The microseconds of one iteration."""
+    return 150 + 0.01 * points
+
+
 class MassTerm:
     """`(τ M g)⁻¹`, which ties an implicit stage to its anchor. It is zero where `τ` is infinite.
 
@@ -51,7 +56,7 @@ class Hessian:
     """`A = mass + F''(u) - ε² Δ`, which is symmetric. If the flow conserves the mean, `A` acts at a fixed mean.
 
     Attributes:
-        cost: A count of the microseconds that each member's solves have taken, if it were alone.
+        cost: A count of the microseconds that each member's Krylov iterations have taken, if it were alone.
     """
 
     def __init__(self, mass: MassTerm, second: Tensor) -> None:
@@ -67,9 +72,7 @@ class Hessian:
 
         Those stop once the residual has fallen by the factor `reduction`, in the norm of the preconditioner.
         """
-        points = self._flow.grid.size
         if direct := line_solver(self._flow, force, self.second):
-            self.cost += 30 + 0.03 * points
             return direct(force, self.second, self.mass.tau)
         r = self._balanced(force)
         z = self._precondition(r)
@@ -89,7 +92,7 @@ class Hessian:
             x = x.addcmul(length, direction)
             r, z = r.addcmul(length, image, value=-1), z.addcmul(length, q, value=-1)
             squares = dot(r, z)
-        self.cost += np.ravel(on_host(iterations)) * (150 + 0.01 * points)
+        self.cost += np.ravel(on_host(iterations)) * krylov_cost(self._flow.grid.size)
         return x
 
     def negative_curvature(self, force: Tensor, project: Projection) -> Tensor:

@@ -12,7 +12,8 @@ from acfast._members import Values, largest, mean, on_host, rms, spread
 from acfast._tracing import is_tracked
 from acfast.ops.modes import TRANSFORM
 from acfast.systems.base import Stage
-from acfast.systems.hessian import Hessian, MassTerm
+from acfast.systems.hessian import Hessian, MassTerm, krylov_cost
+from acfast.systems.kernels import line_solver
 
 if TYPE_CHECKING:
     from acfast.systems.gradient_flow import GradientFlow
@@ -57,9 +58,11 @@ class StageEquation:
         mu = self._mu(u)
         excess = residual = self._balanced(mass(u - self._anchor) + mu - self._drive, second)
         if self._is_bounded:
-            # Near a pole, F' leaps from one float to the next. At the last float, the edge bears any force.
+            # Near a pole, F' leaps from one float to the next. Beyond the last one, a logarithm still grows enough to
+            # bear any likely force. An edge without a pole bears none.
             low, high = flow.inside(u.new_tensor(flow.potential.domain))
-            is_held = ((u <= low) & (residual > 0)) | ((u >= high) & (residual < 0))
+            is_last = ((u <= low) & (residual > 0)) | ((u >= high) & (residual < 0))
+            is_held = is_last & (residual.abs() < 1e4 * self._gap(u).abs() * second)
             leap = 4 * eps * (u * second).abs()
             excess = (residual - residual.clamp(-leap, leap)).where(~is_held, 0.0)
         stiffest = flow.kappa * flow.grid.largest_eigenvalue + mean(mass.symbol) + mass.typical(second)
@@ -98,6 +101,11 @@ class StageEquation:
     def _balanced(self, force: Tensor, second: Tensor) -> Tensor:
         return force - mean(self.compliance(second) * force) if self.flow.operator.conserves_mean else force
 
+    def _gap(self, u: Tensor) -> Tensor:
+        """The signed distance from the nearer edge of the domain."""
+        low, high = self.flow.potential.domain
+        return (u - low).where(u - low < high - u, u - high)
+
     def _along_the_logarithm(self, point: Iterate, change: Tensor) -> Tensor:
         """Newton's `change`, bent so that no point crosses the edge of the domain.
 
@@ -105,8 +113,7 @@ class StageEquation:
         spring. If the linear step multiplies that gap by `1 + x`, and the spring has the share `ρ` of the
         stiffness, the gap is multiplied by `eʸ` instead, where `ρ (eʸ - 1) + (1 - ρ) y = x`.
         """
-        (low, high), u, second = self.flow.potential.domain, point.u, point.hessian.second
-        gap = (u - low).where(u - low < high - u, u - high)
+        gap, second = self._gap(point.u), point.hessian.second
         stiffness = self.mass.diagonal + second.clamp(min=0)
         # Near a pole the change is below the error of the linear solve, but the solve's residual tells it.
         x = (change - self._balanced(point.residual + point.hessian(change), second) / stiffness) / gap
@@ -137,14 +144,14 @@ def solve_stage(
 
 def _iterate(equation: StageEquation, guess: Tensor, tolerance: Tensor) -> tuple[Iterate, Tensor, Values]:
     """Every member takes at least one step, or a drift that stays within `tolerance` in each stage would be lost."""
-    point, cost, points = equation.at(guess), 0.0, guess[0].numel()
+    point, cost = equation.at(guess), 0.0
     errors = [equation.error(point)]
     active = errors[0].isfinite()
     converged = torch.zeros_like(active)
     for _ in range(_MOST_ITERATIONS):
         reduction = (0.2 * tolerance / errors[-1]).nan_to_num(1.0).clamp(1e-3, 0.1).where(active, math.inf)
         u = equation.improved(point, reduction)
-        cost = cost + np.ravel(on_host(active)) * (point.hessian.cost + 300 + 0.03 * points)
+        cost = cost + np.ravel(on_host(active)) * (point.hessian.cost + _iteration_cost(equation.flow))
         point = equation.at(u.where(active & largest(u.abs()).isfinite(), point.u))
         errors.append(error := equation.error(point))
         is_stuck = ~(error < errors[-4]) if len(errors) > 3 else ~error.isfinite()
@@ -153,6 +160,17 @@ def _iterate(equation: StageEquation, guess: Tensor, tolerance: Tensor) -> tuple
         if not bool((active := active & ~converged & ~is_stuck).any()):
             break
     return point, converged, cost
+
+
+def likely_cost(flow: "GradientFlow") -> float:
+    """That of a stage, in microseconds."""
+    return 2 * (
+        _iteration_cost(flow) + (0 if line_solver(flow, flow.zero) else 10 * krylov_cost(flow.grid.size))
+    )
+
+
+def _iteration_cost(flow: "GradientFlow") -> float:
+    return 400 + 0.03 * flow.grid.size
 
 
 def _detached(value: Tensor | float) -> Tensor | float:

@@ -46,7 +46,7 @@ class OperatorNorm(NamedTuple):
 def attenuation(model: IINN, modes: Any = (1, 2, 4, 8, 16), amplitude: float = 0.5) -> Attenuation:
     """The response to waves along the first axis, with `modes` periods on it, or half periods between walls."""
     grid, numbers = model.grid, torch.tensor(_checks.integers("modes", modes, least=1))
-    if not (flow := flow_of(model.equation, grid)).splitting:
+    if not (flow := flow_of(model.equation, grid)).splits:
         raise ValueError("waves are not the modes of an equation that conserves mass between Dirichlet walls")
     bc = grid.bc[0]
     angles = [(x - a) * math.pi / (b - a) for x, (a, b) in zip(grid.coords(), grid.bounds, strict=True)]

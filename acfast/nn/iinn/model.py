@@ -237,7 +237,7 @@ class IINN(Model):
     def _states(self, flow: GradientFlow, u: Tensor) -> Iterator[Tensor]:
         """The fields that follow `u`, without end."""
         tableau, network, substeps = TABLEAUS[self.scheme], self.network, self.substeps
-        if isinstance(network, Filter) and not self.fluxes and flow.splitting:
+        if isinstance(network, Filter) and not self.fluxes and flow.splits:
             gains = network.gains(flow.grid).to(u.dtype)
             if u.numel() and not is_tracked(gains):
                 return stepping.on_modes(u, tableau, flow, gains, self.dt / substeps, substeps)
@@ -253,7 +253,7 @@ class IINN(Model):
         if isinstance(self.network, MultiScaleNetwork):
             return self.network
         grid = flow.grid
-        if flow.splitting:
+        if flow.splits:
             gains = self.network.gains(grid).to(flow.zero.dtype)
             linear = functools.partial(multiply_modes, factor=gains, grid=grid)
         else:

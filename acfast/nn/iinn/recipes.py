@@ -104,7 +104,7 @@ def _fitted(
     largest, power = grid.largest_eigenvalue, 2 if isinstance(equation, CahnHilliard) else 1
     stiffness = dt * equation.mobility * equation.eps**2 * largest**power
     # The degree of the stiff term, in the operator that the filter takes.
-    degree = power if flow_of(equation, grid).splitting else 1
+    degree = power if flow_of(equation, grid).splits else 1
     fewest = max(1, math.ceil(stiffness / 1e4**degree))  # keeps the filter's radius to about 2,000 cells
     if substeps is None:
         change = dt * _fastest_rate(equation, grid)

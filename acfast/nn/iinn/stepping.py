@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from acfast import ops
+from acfast._tracing import is_tracked
 from acfast.solvers.modal import ModalStepper
 from acfast.solvers.schemes import ImexTableau
 from acfast.solvers.stepper import Purpose, Step
@@ -49,7 +50,8 @@ def on_modes(
     """The same in the solver's fused kernel, for a resolvent that adds `gains` times each mode."""
     # The scheme meets the resolvent R only in two weights of each mode, (R - 1) / γ and -h M g R.
     weights = torch.stack([gains[None] / tableau.implicit[-1][-1], -h * flow.symbol * (1 + gains[None])])
-    stepper = ModalStepper(flow, tableau, u.reshape(-1, *flow.grid.shape), Purpose.STATES, lambda _: weights)
+    purpose = Purpose.GRADIENTS if is_tracked(u) else Purpose.STATES
+    stepper = ModalStepper(flow, tableau, u.reshape(-1, *flow.grid.shape), purpose, lambda _: weights)
     while True:
         for _ in range(substeps):
             stepper.attempt(Step(0.0, h))
