@@ -31,7 +31,7 @@ struct Member {
 using Indices = py::array_t<std::int64_t, py::array::c_style>;
 using Numbers = py::array_t<double, py::array::c_style>;
 
-// What `groups` asks for instead of a method.
+// What `groups` asks for instead of a method. A member that has yet to find a step only gets new limits.
 constexpr int needs_review = -2, needs_limits = -1;
 
 // The rows of the array in which a step is described, with a column for each member of a cohort.
@@ -69,7 +69,7 @@ class Controller {
       const Member& m = members_[i];
       if (m.clock.elapsed >= span) continue;
       if (!is_free(m))
-        tasks[m.clock.attempts >= m.plan.burst ? needs_review : needs_limits].push_back(i);
+        tasks[m.clock.attempts >= m.plan.burst && m.size.ideal > 0 ? needs_review : needs_limits].push_back(i);
       else if (next_step(m) > 0)
         tasks[int(m.plan.method)].push_back(i);
     }

@@ -20,8 +20,9 @@ from acfast.systems.base import Stiffness, System
 IMPLICIT_BYTES = 400
 """What implicit steps hold for each point."""
 
-CALL = 2.0
-"""The microseconds that a step costs a member beside its work: midway between a lone member and a large batch."""
+CALL = 4.0
+"""The microseconds that a step costs a member beside its work. Like every cost of a call, this is a third of what a
+lone member pays, since in a batch it pays less."""
 
 
 class Method(NamedTuple):
@@ -84,9 +85,9 @@ def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:
     points, kernels = system.grid.size, system.kernels
     if isinstance(tableau, ImplicitTableau):
         return CALL + (14 * kernels.implicit.cost * points if kernels.implicit else 4 * system.stage_cost)
-    source = 0 if system.is_autonomous else 150 + 0.005 * points
+    source = 0 if system.is_autonomous else 50 + 0.005 * points
     if isinstance(tableau, ChebyshevTableau):
-        stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else 60 + 0.005 * points
+        stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else 20 + 0.005 * points
         return CALL + tableau.stages(decay) * (stage + source)
-    stage = kernels.program.cost * points if kernels.program else 100 + 0.008 * points
+    stage = kernels.program.cost * points if kernels.program else 35 + 0.008 * points
     return CALL + (len(tableau.nodes) - 1) * (stage + source)

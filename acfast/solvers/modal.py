@@ -20,14 +20,15 @@ class Forcing:
 
     def __init__(self, system: System) -> None:
         self._at, self._is_constant = system.splitting.forcing, system.is_autonomous
-        self._constant = self._at(0.0)[None] if self._at and self._is_constant else None
+        self._constant = self._at([0.0]) if self._at and self._is_constant else None
 
     def __call__(self, step: Step, nodes: Sequence[float]) -> Tensor | None:
         """A stack of the forcing at each of the `nodes`, or of one for them all."""
         if self._at is None or self._is_constant:
             return self._constant
-        values = {node: self._at(step.t + node * step.h) for node in dict.fromkeys(nodes)}
-        return torch.stack(torch.broadcast_tensors(*(values[node] for node in nodes)))
+        times = {node: step.t + node * step.h for node in nodes}
+        values = dict(zip(times, self._at(list(times.values())).unbind(), strict=True))
+        return torch.stack([values[node] for node in nodes])
 
 
 class ModalStepper(Stepper):

@@ -30,10 +30,14 @@ class Motion(MemberState):
     def look(self, u: Tensor, t: Values, extent: Values) -> tuple[Values, Values]:
         """The largest change at any point since the last look, which is at most 1, and the time since then."""
         sample = _sample_of(u)
-        moved = np.abs(sample - self.sample)
-        most, total, squares = flat(moved.max(1)), flat(moved.sum(1)), flat(np.vecdot(moved, moved))
+        moved = sample - self.sample
+        most = flat(np.abs(moved).max(1))
+        moved = np.abs(
+            moved - moved.sum(1, keepdims=True) / moved.shape[1]
+        )  # a uniform change moves no interface
         size, duration = maximum(most, extent) + 1e-300, t - self.t
-        self.sample, self.t, self.distance = sample, t, self.distance + squares / (total * size + 1e-300)
+        typical = flat(np.vecdot(moved, moved)) / (flat(moved.sum(1)) + 1e-300)
+        self.sample, self.t, self.distance = sample, t, self.distance + typical / size
         return most / size, duration
 
 

@@ -25,7 +25,7 @@ from acfast.solvers.methods import Method, step_cost
 from acfast.solvers.motion import Motion, Stall
 from acfast.solvers.schemes import ImplicitTableau, Tableau
 from acfast.solvers.switch import Situation, Switch, safe_step
-from acfast.solvers.tolerance import Tolerance
+from acfast.solvers.tolerance import LONG_STEP, Tolerance
 from acfast.systems.base import Stiffness, System
 
 
@@ -102,17 +102,20 @@ class Planner(MemberState):
         implicit_h = where(self._is_implicit(), h, math.inf) if len(self.switch.tableaus) > 1 else 0.0
         is_hopeless = self.stall.note(attempts, change, duration, implicit_h, self.request.t_end - t)
 
-        time_scale = maximum(duration, minimum(minimum(h, dials["stable"]), span)) / (change + 1e-300)
+        # A change by the whole range only says that the steps were as long as accuracy allows.
+        time_scale = maximum(duration, 1e-300) / where(change > 0.8, LONG_STEP * attempts, change + 1e-300)
         now = Situation(system, stiffness, tolerance, time_scale, span)
         self.switch.learn(now, h, dials["ideal"] > 2 * h, dials["spent"] / attempts)
         _restart(dials, *self._choose(now))
         self._set(system, stiffness, dials)
         dials.set(attempts=0, spent=0, budget=dials["burst"])
-        return is_hopeless | self._rescue(system, u, t, stiffness, dials)
+        # Steps that change neither the field nor the time have vanished too.
+        return is_hopeless | self._rescue(system, u, t, stiffness, dials, 1e-10 * t * (change < 1e-10))
 
     def limit(self, system: System, u: Tensor, dials: Dials, start: float) -> Values:
         """Renew the limits of members that have failed twice in a row. Say which get nowhere."""
         self._set(system, stiffness := system.stiffness(u), dials)
+        dials.set(budget=maximum(dials["budget"], 2.0))
         return self._rescue(system, u, start + dials["elapsed"], stiffness, dials)
 
     def expect(self, system: System, dials: Dials, start: float, end: float) -> None:
@@ -165,9 +168,14 @@ class Planner(MemberState):
             failures=0,
         )
 
-    def _rescue(self, system: System, u: Tensor, t: Values, stiffness: Stiffness, dials: Dials) -> Values:
-        """Hand members whose step has vanished to the implicit scheme. Say which are beyond help."""
-        switch, least = self.switch, _shared(system, np.max, maximum(self.shortest, dials["resolution"]))
+    def _rescue(
+        self, system: System, u: Tensor, t: Values, stiffness: Stiffness, dials: Dials, least: Values = 0.0
+    ) -> Values:
+        """Hand members whose step has vanished, beside their resolution or `least`, to the implicit scheme. Say which are beyond help."""
+        switch, least = (
+            self.switch,
+            _shared(system, np.max, maximum(maximum(self.shortest, least), dials["resolution"])),
+        )
         vanishes = (minimum(dials["h"], dials["stable"]) > 1e-3 * least) ^ True
         if not (count(vanishes) and isinstance(switch.tableaus[-1], ImplicitTableau)):
             return vanishes
@@ -175,7 +183,7 @@ class Planner(MemberState):
         self.needs_float64 = self.needs_float64 | (vanishes & (system.zero.dtype is torch.float32))
         speed = flat(on_host(largest(system.to(u.dtype).rate(u, t).abs())))
         h = 1e-4 * stiffness.size / (speed + 1e-300)
-        _restart(dials, vanishes, _shared(system, np.min, where(h > 1e6 * least, h, 1e6 * least)))
+        _restart(dials, vanishes, _shared(system, np.min, where(h > 1e3 * least, h, 1e3 * least)))
         self._set(system, stiffness, dials)
         return self.stall.is_beyond_rescue(vanishes)
 

@@ -8,9 +8,11 @@ from acfast._members import MemberState, Values, maximum, minimum
 from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, ModalTableau, Tableau
 from acfast.systems.base import Stiffness
 
+LONG_STEP = 0.04
+"""The change in a step that only accuracy limits, as a share of the range."""
+
 # The sum of the errors along an interface's way, in units of `rtol`, for each e-fold of its length.
 _JOURNEY = 300.0
-_LONG_STEP = 0.04  # the change in a step that only accuracy limits
 _LEAST_SHARE = 0.005
 _DOUBLE, _SINGLE = (torch.finfo(dtype).eps for dtype in (torch.float64, torch.float32))
 
@@ -75,7 +77,7 @@ class Tolerance(MemberState):
         A scheme that splits the equation errs in the speed of an interface however slow that is, so its share
         follows the change in its steps. The others err only in long steps, and are counted as taking those.
         """
-        change = self.change if isinstance(tableau, ModalTableau) else _LONG_STEP
+        change = self.change if isinstance(tableau, ModalTableau) else LONG_STEP
         share = maximum(_JOURNEY * (change + 1e-300) / (self.distance + 1e-300), _LEAST_SHARE)
         rtol = self.rtol * minimum(share / 2, 1.0)
         if tableau.estimate_order > tableau.order:

@@ -25,14 +25,14 @@ class Splitting(NamedTuple):
         stiffness: `K`, likewise.
         shift: A multiple of `u` that the stabilised scheme moves from `N` to `K`, likewise.
         nonlinear: `N`, from points to points.
-        forcing: The modes of the rest at each member's time, or None if there is no rest.
+        forcing: A stack of the modes of the rest at some times, or None if there is no rest.
     """
 
     mobility: Tensor
     stiffness: Tensor
     shift: Tensor | float
     nonlinear: Callable[[Tensor], Tensor]
-    forcing: Callable[[Values], Tensor] | None
+    forcing: Callable[[Sequence[Values]], Tensor] | None
 
 
 class Stiffness(NamedTuple):

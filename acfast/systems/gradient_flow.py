@@ -1,7 +1,7 @@
 """The system of an `Equation`."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -67,7 +67,7 @@ class GradientFlow(System):
 
     def drive(self, t: Values) -> Tensor | float:
         """`S / M`"""
-        return self.source(t).to(self.zero.dtype) / self.spread(self.mobility) if self.source else 0.0
+        return (self.source(t) / self.spread(self.mobility)).to(self.zero.dtype) if self.source else 0.0
 
     def rate(self, u: Tensor, t: Values) -> Tensor:
         mu = ops.chemical_potential(u, self.grid, self.eps, self.potential)
@@ -94,11 +94,15 @@ class GradientFlow(System):
             self.symbol, self.kappa * self.k2, self.spread(self.shift), self.potential.derivative, forcing
         )
 
-    def _forcing(self, t: Values) -> Tensor:
+    def _forcing(self, times: Sequence[Values]) -> Tensor:
         """The modes of what the source and the values on the walls add to `F'`."""
-        terms = [TRANSFORM(self.drive(t), self.grid.code, False)] if self.source else []
+        terms = []
+        if self.source:
+            sources = torch.stack(torch.broadcast_tensors(*map(self.source, times)))
+            drives = (sources / self.spread(self.mobility)).to(self.zero.dtype)
+            terms.append(TRANSFORM(drives, self.grid.code, False))
         if (walls := wall_modes(self.grid, self.zero)) is not None:
-            terms.append(self.kappa * walls[None])
+            terms.append(self.kappa * walls[None, None])
         return -sum(terms[1:], terms[0])
 
     @functools.cached_property

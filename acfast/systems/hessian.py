@@ -21,7 +21,7 @@ _MOST_ITERATIONS = 2000
 
 def krylov_cost(points: int) -> float:
     """The microseconds of one iteration."""
-    return 150 + 0.01 * points
+    return 50 + 0.015 * points
 
 
 class MassTerm:
@@ -56,7 +56,7 @@ class Hessian:
     """`A = mass + F''(u) - ε² Δ`, which is symmetric. If the flow conserves the mean, `A` acts at a fixed mean.
 
     Attributes:
-        cost: A count of the microseconds that each member's Krylov iterations have taken, if it were alone.
+        cost: A count of the microseconds that each member's Krylov iterations have taken.
     """
 
     def __init__(self, mass: MassTerm, second: Tensor) -> None:

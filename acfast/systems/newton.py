@@ -170,7 +170,7 @@ def likely_cost(flow: "GradientFlow") -> float:
 
 
 def _iteration_cost(flow: "GradientFlow") -> float:
-    return 400 + 0.03 * flow.grid.size
+    return 130 + 0.03 * flow.grid.size
 
 
 def _detached(value: Tensor | float) -> Tensor | float:

@@ -107,8 +107,8 @@ class Pure(_Varying):
     """A formula. It takes all the members' times at once, and can be evaluated again in the backward pass."""
 
     def __call__(self, t: Values) -> Tensor:
-        if not isinstance(t, np.ndarray):
-            return self._function(t)
+        if np.size(t) == 1:
+            return self._function(_shared(t))
         x = self._function.coords[0]
         return self._function.call(x.new_tensor(t).view(-1, *[1] * x.ndim), *self._function.coords)
 
