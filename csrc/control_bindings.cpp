@@ -69,8 +69,9 @@ class Controller {
       const Member& m = members_[i];
       if (m.clock.elapsed >= span) continue;
       if (!is_free(m))
-        tasks[m.clock.attempts >= m.plan.burst && m.size.ideal > 0 ? needs_review : needs_limits].push_back(i);
-      else if (next_step(m) > 0)
+        tasks[m.clock.attempts >= m.plan.burst && m.size.ideal > 0 ? needs_review : needs_limits].push_back(
+            i);
+      else if (permitted(m) > 0)
         tasks[int(m.plan.method)].push_back(i);
     }
     std::vector<std::pair<int, Indices>> result;
@@ -88,7 +89,7 @@ class Controller {
       const Member& m = members_.at(cohort.data()[k]);
       step(Row::time, k) = start + m.clock.elapsed, step(Row::radius, k) = m.limits.radius,
                       step(Row::allowed, k) = m.allowed;
-      moving += (step(Row::length, k) = is_free(m) ? next_step(m) : 0) > 0;
+      moving += (step(Row::length, k) = is_free(m) ? permitted(m) : 0) > 0;
     }
     return moving;
   }
@@ -138,7 +139,11 @@ class Controller {
 
   double next_step(const Member& m) const {
     const double longest = std::min(m.size.h, m.limits.longest(age + m.clock.elapsed, tangents));
-    const double h = even_step(span - m.clock.elapsed, longest);
+    return even_step(span - m.clock.elapsed, longest);
+  }
+
+  double permitted(const Member& m) const {
+    const double h = next_step(m);
     return m.clock.elapsed + h <= horizon ? h : 0;
   }
 

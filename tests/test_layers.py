@@ -23,3 +23,18 @@ def test_results_files_and_pictures_import_each_other_in_no_circle():
     }
     graphlib.TopologicalSorter(graph).prepare()
     assert not [name for name in graph["acfast.plot"] if name.startswith(("acfast.data", "acfast.solution"))]
+
+
+def test_the_solvers_know_a_problem_only_as_a_system():
+    entrances = {"__init__", "run", "simulation", "steady"}
+    for path in ROOT.glob("solvers/*.py"):
+        names = {name for name in imported(path) if not name.startswith("acfast.systems.base")}
+        known = [
+            name
+            for name in names
+            if name.startswith(("acfast.potentials", "acfast.equations", "acfast.systems"))
+        ]
+        assert path.stem in entrances or not known, path
+        assert not [name for name in names if name.startswith(("acfast.ops._", "acfast_kernels"))], path
+    for path in ROOT.glob("systems/*.py"):
+        assert not [name for name in imported(path) if name.startswith("acfast.solvers")], path

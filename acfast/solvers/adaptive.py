@@ -24,6 +24,8 @@ from acfast.solvers.schemes import ExponentialTableau, ImplicitTableau
 from acfast.solvers.stepper import Step
 from acfast.systems.base import System, system_of
 
+_AS_TAKEN = [0, 4, 2, 3]  # the rows of a step's description, with the length that each member took
+
 
 class Adaptive(Integrator):
     """`wants_tangents` says whether derivatives are wanted, which a source may decide late."""
@@ -114,7 +116,7 @@ class Adaptive(Integrator):
                 continue
             stepper.accept(np.flatnonzero(taken < step.h) if moved < moving else None)
             if listener.record:
-                listener.record(Taken(method, members, Step(*(row.copy() for row in step._replace(h=taken)))))
+                listener.record(Taken(method, members, Step(*description[_AS_TAKEN])))
             if (listener.watch or listener.progress) and (reached := controller.reached()) < controller.span:
                 listener.reached(controller.start + reached, self.field)
         if stepper.spent is not None:

@@ -22,7 +22,7 @@ class Dials:
     @staticmethod
     def columns_of(controller: Any) -> dict[str, Any]:
         """A view of each number, for all members."""
-        table, columns = controller.members, {}
+        table, columns = controller.members, dict[str, Any]()
         for part, (dtype, *_) in table.dtype.fields.items():
             columns |= (
                 {name: table[part][name] for name in dtype.names} if dtype.names else {part: table[part]}

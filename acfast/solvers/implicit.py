@@ -59,27 +59,18 @@ class ImplicitStepper(Stepper):
             self.spent += np.fmin(measures[:, 6], _MOST_SOLVES) * (self._kernel.cost * self.system.grid.size)
             return
         moving, measures[:] = np.flatnonzero(h), 0
-        rows, numbers = measures[moving], [pick(values, moving) for values in (step.t, h, _SHARE * aim)]
-        *parts, cost = self._in_torch(
-            system_of(self.system, u, moving), part_of(u, moving), part_of(rate, moving), *numbers, rows=rows
-        )
-        self._vectors[new], self._vectors[new + 1] = (
-            merged(whole, moving, part) for whole, part in zip((u, rate), parts, strict=True)
-        )
+        part = Step(*(pick(values, moving) for values in (step.t, h, 0.0, _SHARE * aim)))
+        system, rows = system_of(self.system, u, moving), measures[moving]
+        new_u, new_rate, cost = self._in_torch(system, part_of(u, moving), part_of(rate, moving), part, rows)
+        self._vectors[new], self._vectors[new + 1] = merged(u, moving, new_u), merged(rate, moving, new_rate)
         measures[moving] = rows
         self.spent[moving] += cost
 
     def _in_torch(
-        self,
-        system: System,
-        u: Tensor,
-        rate: Tensor,
-        t: Values,
-        h: Values,
-        tolerance: Values,
-        rows: np.ndarray,
+        self, system: System, u: Tensor, rate: Tensor, step: Step, rows: np.ndarray
     ) -> tuple[Tensor, Tensor, Values]:
-        """The new state and rate, and their cost."""
+        """The new state and rate, and their cost. The step's tolerance is that of the solves."""
+        t, h, _, tolerance = step
         tau, rates, converged, cost = h * self.tableau.weights[0][0], list[Tensor](), True, 0.0
         for row in self.tableau.weights:
             anchor = _combined(u, h, row, rates)

@@ -31,12 +31,11 @@ class Motion(MemberState):
         """The largest change at any point since the last look, which is at most 1, and the time since then."""
         sample = _sample_of(u)
         moved = sample - self.sample
-        most = flat(np.abs(moved).max(1))
-        moved = np.abs(
-            moved - moved.sum(1, keepdims=True) / moved.shape[1]
-        )  # a uniform change moves no interface
-        size, duration = maximum(most, extent) + 1e-300, t - self.t
-        typical = flat(np.vecdot(moved, moved)) / (flat(moved.sum(1)) + 1e-300)
+        sizes, points = np.abs(moved), moved.shape[1]
+        most, duration = flat(sizes.max(1)), t - self.t
+        # A uniform change moves no interface.
+        squares = abs(flat(np.vecdot(moved, moved) - moved.sum(1) ** 2 / points))
+        typical, size = squares / (flat(sizes.sum(1)) + 1e-300), maximum(most, extent) + 1e-300
         self.sample, self.t, self.distance = sample, t, self.distance + typical / size
         return most / size, duration
 

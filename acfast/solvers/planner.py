@@ -73,7 +73,7 @@ class Planner(MemberState):
         return cls(
             request,
             Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale, False)),
-            Switch(tableaus, *each(0), each(*[1.0] * len(tableaus))),
+            Switch(tableaus, filled(len(u), 0), each(*[1.0] * len(tableaus))),
             Motion.starting(u, request.t_start),
             Stall(*each(0.0, 0.0, 0.0, 0.0, math.inf, 0)),
             *each(0.0, False),
@@ -171,7 +171,10 @@ class Planner(MemberState):
     def _rescue(
         self, system: System, u: Tensor, t: Values, stiffness: Stiffness, dials: Dials, least: Values = 0.0
     ) -> Values:
-        """Hand members whose step has vanished, beside their resolution or `least`, to the implicit scheme. Say which are beyond help."""
+        """Hand members to the implicit scheme if their step has vanished beside their resolution, or beside `least`.
+
+        Say which are beyond help.
+        """
         switch, least = (
             self.switch,
             _shared(system, np.max, maximum(maximum(self.shortest, least), dials["resolution"])),

@@ -149,7 +149,7 @@ class Equilibria(Protocol):
 
 
 class System(abc.ABC):
-    """`u_t = f(u, t)`.
+    """`u_t = f(u, t)`. By default it does not depend on time, and offers neither a splitting nor kernels.
 
     Attributes:
         grid: Where the fields live.
@@ -159,7 +159,7 @@ class System(abc.ABC):
 
     grid: Grid
     zero: Tensor
-    scale: float
+    scale: float = 0.0
 
     @abc.abstractmethod
     def rate(self, u: Tensor, t: Values) -> Tensor:
@@ -169,28 +169,11 @@ class System(abc.ABC):
     def energy(self, frames: Tensor) -> Tensor:
         """That of each of the `frames`, which have the shape `(members, frames, *grid.shape)`."""
 
-    @abc.abstractmethod
     def inside(self, u: Tensor) -> Tensor:
         """`u`, moved off the edge of the domain of `f` where it has been rounded onto that."""
+        return u
 
     # What the steppers are offered.
-
-    @property
-    @abc.abstractmethod
-    def splits(self) -> bool:
-        """Whether the stiff part is diagonal in the modes, so that there is a `splitting`."""
-
-    @property
-    @abc.abstractmethod
-    def splitting(self) -> Splitting: ...
-
-    @property
-    @abc.abstractmethod
-    def kernels(self) -> Kernels: ...
-
-    @property
-    @abc.abstractmethod
-    def equilibria(self) -> Equilibria: ...
 
     @abc.abstractmethod
     def stiffness(self, u: Tensor) -> Stiffness:
@@ -201,10 +184,6 @@ class System(abc.ABC):
         """For a run from `u`. It raises if the stiffness has no bound."""
 
     @abc.abstractmethod
-    def stabilised(self, u: Tensor) -> Self:
-        """The same system, with a `Splitting.shift` that outweighs `N` in a run from `u`."""
-
-    @abc.abstractmethod
     def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
         """To an error whose root mean square is below `tolerance`. The result has first derivatives."""
 
@@ -213,32 +192,52 @@ class System(abc.ABC):
     def stage_cost(self) -> float:
         """What to expect of `Stage.cost`."""
 
+    @property
+    def splits(self) -> bool:
+        """Whether the stiff part is diagonal in the modes, so that there is a `splitting`."""
+        return False
+
+    @property
+    def splitting(self) -> Splitting:
+        raise TypeError("this system has no stiff part that is diagonal in the modes")
+
+    def stabilised(self, u: Tensor) -> Self:
+        """The same system, with a `Splitting.shift` that outweighs `N` in a run from `u`."""
+        return self
+
+    @property
+    def kernels(self) -> Kernels:
+        return Kernels()
+
+    @property
+    def equilibria(self) -> Equilibria:
+        raise TypeError("this system has no method for its equilibria")
+
     # How it depends on time.
 
     @property
-    @abc.abstractmethod
-    def is_autonomous(self) -> bool: ...
+    def is_autonomous(self) -> bool:
+        return True
 
     @property
-    @abc.abstractmethod
     def shares_time(self) -> bool:
         """Whether all members must have one `t`."""
+        return False
 
-    @abc.abstractmethod
-    def begin_step(self, t: Values) -> None:
+    def begin_step(self, t: Values) -> None:  # noqa: B027
         """Called before each attempt at a step, unless the system is autonomous. Noise is drawn here."""
 
-    @abc.abstractmethod
     def landmarks(self, start: float, end: float) -> Iterator[float]:
         """The times on which steps must land. Between two of them `f` has no pulse that the ends do not show."""
+        return iter(())
 
-    @abc.abstractmethod
     def forcing_size(self, t: float) -> Values:
         """The largest magnitude of the part of `f` that depends on time."""
+        return 0.0
 
-    @abc.abstractmethod
     def final_form(self) -> tuple[float, Self]:
         """The time from which the system is autonomous, and its form from then on. It raises if there is none."""
+        return 0.0, self
 
     # Variants.
 

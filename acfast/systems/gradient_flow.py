@@ -75,7 +75,22 @@ class GradientFlow(System):
 
     def energy(self, frames: Tensor) -> Tensor:
         eps = self.eps[:, None] if isinstance(self.eps, Tensor) else self.eps
-        return ops.energy(frames, self.grid, eps, self.potential)
+        if (
+            frames.dtype is not torch.float32
+            or frames.is_mps
+            or not frames.numel()
+            or self._suits_float32(frames[:, 0])
+        ):
+            return ops.energy(frames, self.grid, eps, self.potential)
+        parts = frames.split(max(2**20 // frames[:, 0].numel(), 1), 1)
+        return torch.cat(
+            [ops.energy(part.double(), self.grid, eps, self.potential) for part in parts], 1
+        ).float()
+
+    def _suits_float32(self, u: Tensor) -> bool:
+        """A user's function may cancel in ways that nothing shows."""
+        with torch.no_grad(), np.errstate(all="ignore"):
+            return bool(self.potential.code) and bool(np.all(self.stiffness(u).fits_float32))
 
     def inside(self, u: Tensor) -> Tensor:
         return self.potential.inside(u)

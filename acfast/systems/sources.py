@@ -234,5 +234,5 @@ def _generator_states(device: torch.device) -> list[bytes]:
     states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
     return [
         *(as_numpy(state).tobytes() for state in states),
-        pickle.dumps(np.random.get_bit_generator().state),
+        pickle.dumps(np.random.get_state(legacy=False)),
     ]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from acfast._members import Values, flat, maximum, on_host
+from acfast._tracing import is_tracked
 from acfast.grid import decode
 from acfast.potentials import BulkEnergy
 from acfast.systems.base import Outlook, Stiffness
@@ -57,9 +58,10 @@ def outlook(flow: "GradientFlow", u: Tensor) -> Outlook:
     return Outlook(stiffness, subject, euler_bound if flow.operator.is_local else None)
 
 
-def stabilising_shift(flow: "GradientFlow", u: Tensor) -> Tensor:
+def stabilising_shift(flow: "GradientFlow", u: Tensor) -> Tensor | float:
     """Each member's largest `F''` in a run from `u`. It changes the result, and so it has gradients."""
-    return _largest_second_derivative(flow, u).clamp(min=0).to(u.device)
+    shift = _largest_second_derivative(flow, u).clamp(min=0)
+    return shift.to(u.device) if is_tracked(shift) or (shift != shift[0]).any() else float(shift[0])
 
 
 def _stiffness(
@@ -132,8 +134,8 @@ def _crossings(potential: BulkEnergy, order: int) -> Tensor:
         and (residual := potential.derivative(roots, order)).requires_grad
     ):
         return roots
-    slope = potential.derivative(roots, order + 1).detach()
-    return roots - (residual - residual.detach()) / slope.where(slope != 0, math.inf)
+    following = potential.derivative(roots, order + 1).detach()
+    return roots - (residual - residual.detach()) / following.where(following != 0, math.inf)
 
 
 def _is_invariant(potential: BulkEnergy, values: Interval, dt: float) -> bool:
