@@ -22,7 +22,7 @@ from acfast.solvers.planner import Request
 from acfast.solvers.switch import Situation, Switch
 from acfast.solvers.tolerance import Tolerance
 from acfast.systems import sources
-from acfast.systems.base import Record, Stage, Stiffness, System
+from acfast.systems.base import Record, SolvedStage, Stiffness, System
 from acfast.systems.problem import pose
 
 
@@ -43,7 +43,7 @@ class Logistic(System):
         z = spread(tau, anchor) * self.r[:, None]
         root = ((1 - z) ** 2 + 4 * z * anchor).sqrt()
         u = torch.where(z < 1, 2 * anchor / (1 - z + root), (z - 1 + root) / (2 * z))
-        return Stage(u, np.ones(len(u), bool), 1.0, lambda x: x / root)
+        return SolvedStage(u, np.ones(len(u), bool), 1.0, lambda x: x / root)
 
     def stiffness(self, u):
         r, size = flat(on_host(self.r)), flat(on_host(u.amax(1)))
@@ -219,6 +219,18 @@ def test_the_error_of_a_front_does_not_add_up_along_its_way(tilt, spectral):
     u = ac.simulate(ac.AllenCahn(1, potential=potential), grid, u0, t_end).u[-1]
     assert np.linalg.norm(u - expected) < 1e-3 * np.linalg.norm(expected)
     assert abs(u - expected).max() < 5e-3 * 2
+
+
+@pytest.mark.parametrize("spectral", [False, True])
+def test_a_gradient_that_grows_on_a_saddle_is_followed(spectral):
+    grid, equation = ac.Grid(64, spacing=0.25, spectral=spectral), ac.AllenCahn(1)
+    wave = (math.pi * (grid.points(0) + 0.125) / 8).sin()
+    u0 = ac.steady_state(equation, grid, wave)
+    jacobian = torch.autograd.functional.jacobian(lambda u: -ac.ops.chemical_potential(u, grid, 1.0), u0)
+    t_end = 16 / float(torch.linalg.eigvalsh(jacobian)[-1])
+    (ac.simulate(equation, grid, u0.requires_grad_(), t_end).u[-1] @ wave**2).backward()
+    expected = (t_end * jacobian).matrix_exp() @ wave**2
+    assert (u0.grad - expected).norm() < 2e-3 * expected.norm()
 
 
 def test_a_watcher_sees_a_batch_at_one_time_and_changes_nothing(monkeypatch):

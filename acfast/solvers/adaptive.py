@@ -133,6 +133,8 @@ class Adaptive(Integrator):
                 if is_whole
                 else planner.limit(system, u, dials, start)
             )
+            if self._wants_tangents():
+                planner.follow_tangents(system, u, dials, start, span)
         if count(is_lost):
             raise self._breakdown(
                 members[self._controller.worst if system.shares_time else np.argmax(is_lost)]

@@ -118,6 +118,21 @@ class Planner(MemberState):
         dials.set(budget=maximum(dials["budget"], 2.0))
         return self._rescue(system, u, start + dials["elapsed"], stiffness, dials)
 
+    def follow_tangents(self, system: System, u: Tensor, dials: Dials, start: float, span: float) -> None:
+        """Keep implicit steps short beside the growth of any derivative, as on a saddle, where the field shows none."""
+        age = start + dials["elapsed"] - self.request.t_start
+        h, is_too_long = (
+            minimum(maximum(dials["moment"], 3 * dials["growth"] * age), span),
+            self._is_implicit(),
+        )
+        while count(is_too_long) and count(
+            is_too_long := is_too_long
+            & (h > dials["moment"])
+            & system.grows_faster(u, 2 * self._tangent_share() / h)
+        ):
+            h = where(is_too_long, h / 2, h)
+            dials.set(stable=_shared(system, np.min, where(is_too_long, h, dials["stable"])))
+
     def expect(self, system: System, dials: Dials, start: float, end: float) -> None:
         """Before an interval in which the system depends on time."""
         self.tolerance.expect(system.forcing_size(end) * minimum(dials["moment"], end - start))
@@ -148,7 +163,7 @@ class Planner(MemberState):
         """Tell the controller all that follows from each member's scheme."""
         switch, tolerance = self.switch, self.tolerance
         # Derivatives may decay at any rate, so they take a share of the time so far, unless they all grow.
-        share = min(2 * tolerance.rtol ** (1 / switch.tableaus[0].order), 1)
+        share = self._tangent_share()
         dials.set(
             method=2 * switch.choice + self.needs_float64,
             # So many attempts that a review costs little beside them.
@@ -189,6 +204,10 @@ class Planner(MemberState):
         _restart(dials, vanishes, _shared(system, np.min, where(h > 1e3 * least, h, 1e3 * least)))
         self._set(system, stiffness, dials)
         return self.stall.is_beyond_rescue(vanishes)
+
+    def _tangent_share(self) -> Values:
+        """The step that follows a derivative to `rtol`, in units of the time in which that grows or decays."""
+        return self.switch.of_choice(lambda tableau: min(2 * self.tolerance.rtol ** (1 / tableau.order), 1))
 
     def _is_implicit(self) -> Values:
         return self.switch.of_choice(lambda tableau: isinstance(tableau, ImplicitTableau))

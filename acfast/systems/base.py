@@ -14,7 +14,7 @@ from torch import Tensor
 from acfast._members import Indices, Values
 from acfast.grid import Grid
 
-Projection = Callable[[Tensor], Tensor]
+LinearMap = Callable[[Tensor], Tensor]
 
 
 class Splitting(NamedTuple):
@@ -74,7 +74,7 @@ class Outlook(NamedTuple):
     euler_bound: Callable[[float], float] | None
 
 
-class Stage(NamedTuple):
+class SolvedStage(NamedTuple):
     """The solution of `u = anchor + τ f(u, t)`.
 
     Attributes:
@@ -143,7 +143,7 @@ class Equilibria(Protocol):
     def polish(self, u: Tensor, start: Tensor) -> tuple[Tensor, Values]:
         """The equilibria nearby, and for each member whether the residual came down to round-off."""
 
-    def descent(self, u: Tensor, faintest: float, project: Projection) -> Tensor:
+    def descent(self, u: Tensor, faintest: float, project: LinearMap) -> Tensor:
         """For each member, a direction in the range of `project` along which the flow runs away from `u`, or zeros
         if none does so at more than `faintest` times the rate of relaxation in the bulk."""
 
@@ -184,13 +184,19 @@ class System(abc.ABC):
         """For a run from `u`. It raises if the stiffness has no bound."""
 
     @abc.abstractmethod
-    def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
+    def solve_stage(
+        self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values
+    ) -> SolvedStage:
         """To an error whose root mean square is below `tolerance`. The result has first derivatives."""
 
     @property
     @abc.abstractmethod
     def stage_cost(self) -> float:
-        """What to expect of `Stage.cost`."""
+        """What to expect of `SolvedStage.cost`."""
+
+    def grows_faster(self, u: Tensor, rate: Values) -> Values:
+        """Whether any perturbation of `u` grows faster than `rate`. It may cost as much as an implicit step."""
+        return self.stiffness(u).pace > rate
 
     @property
     def splits(self) -> bool:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from acfast._members import Values, largest, mean, on_host
-from acfast.systems.base import Projection
-from acfast.systems.hessian import Hessian, MassTerm
+from acfast.systems.base import LinearMap
+from acfast.systems.hessian import Hessian, MassTerm, probe_like
 from acfast.systems.mobility import Identity, LessTheMean
 from acfast.systems.newton import Iterate, StageEquation
 
@@ -67,13 +67,14 @@ class StationaryPoints:
             full = ~full & ~(units < before / 2)
         return best, np.ravel(on_host(least)) <= _STAGNANT
 
-    def descent(self, u: Tensor, faintest: float, project: Projection) -> Tensor:
+    def descent(self, u: Tensor, faintest: float, project: LinearMap) -> Tensor:
         """The force shows which way the flow leaves. A random vector finds any direction that it lacks."""
         point = self._at(u)
         shifted = Hessian(MassTerm(self._flow, 1 / (faintest * _typical(point))), point.hessian.second)
         along_force = shifted.negative_curvature(-point.excess, project)
-        noise = torch.from_numpy(np.random.default_rng(0).standard_normal(u.shape[1:])).to(u)
-        return along_force + shifted.negative_curvature(noise * (largest(along_force.abs()) == 0), project)
+        return along_force + shifted.negative_curvature(
+            probe_like(u) * (largest(along_force.abs()) == 0), project
+        )
 
     def _at(self, u: Tensor, level: Tensor | None = None) -> Iterate:
         """A conserved mean is brought to `level`."""

@@ -12,14 +12,15 @@ from torch import Tensor
 from acfast import ops
 from acfast._arrays import per_member
 from acfast._checkpoint import is_learned, unchanged
-from acfast._members import Indices, Values, flat, largest, on_host
+from acfast._members import Indices, Values, flat, largest, on_host, spread
 from acfast._tracing import is_tracked
 from acfast.grid import Grid
 from acfast.ops.modes import TRANSFORM, wall_modes
 from acfast.potentials import BulkEnergy
 from acfast.systems import newton
-from acfast.systems.base import Kernels, Outlook, Record, Splitting, Stage, Stiffness, System
+from acfast.systems.base import Kernels, Outlook, Record, Splitting, SolvedStage, Stiffness, System
 from acfast.systems.equilibria import StationaryPoints
+from acfast.systems.hessian import Hessian, MassTerm, probe_like
 from acfast.systems.kernels import kernels_of
 from acfast.systems.mobility import MobilityOperator
 from acfast.systems.sources import Source
@@ -137,8 +138,17 @@ class GradientFlow(System):
     def stabilised(self, u: Tensor) -> Self:
         return replace(self, shift=stabilising_shift(self, u))
 
-    def solve_stage(self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values) -> Stage:
+    def solve_stage(
+        self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values
+    ) -> SolvedStage:
         return newton.solve_stage(self, anchor, tau, t, guess, tolerance)
+
+    def grows_faster(self, u: Tensor, rate: Values) -> Values:
+        """Just then the matrix of an implicit stage with `τ = 1 / rate` is indefinite."""
+        flow, u = self.to(self.widest_dtype), u.to(self.widest_dtype)
+        mass = MassTerm(flow, u.new_ones([1] * u.ndim) / spread(rate, u))
+        direction = Hessian(mass, self.potential.derivative(u, 2)).negative_curvature(probe_like(u))
+        return flat(on_host(largest(direction.abs()))) > 0
 
     @functools.cached_property
     def stage_cost(self) -> float:

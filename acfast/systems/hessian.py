@@ -10,7 +10,7 @@ from torch import Tensor
 from acfast import ops
 from acfast._members import Values, dot, largest, mean, on_host
 from acfast.ops.modes import multiply_modes
-from acfast.systems.base import Projection
+from acfast.systems.base import LinearMap
 from acfast.systems.kernels import line_solver
 
 if TYPE_CHECKING:
@@ -22,6 +22,11 @@ _MOST_ITERATIONS = 2000
 def krylov_cost(points: int) -> float:
     """The microseconds of one iteration."""
     return 50 + 0.015 * points
+
+
+def probe_like(u: Tensor) -> Tensor:
+    """A force with a part along every direction, which is the same in every call and for every member."""
+    return torch.from_numpy(np.random.default_rng(0).standard_normal(u.shape[1:])).to(u).expand_as(u)
 
 
 class MassTerm:
@@ -95,7 +100,7 @@ class Hessian:
         self.cost += np.ravel(on_host(iterations)) * krylov_cost(self._flow.grid.size)
         return x
 
-    def negative_curvature(self, force: Tensor, project: Projection) -> Tensor:
+    def negative_curvature(self, force: Tensor, project: LinearMap = lambda x: x) -> Tensor:
         """For each member a direction `p` with `p·Ap < 0`, or zeros if `force` has no part along one.
 
         Conjugate gradients cannot reduce such a part without meeting one, and it points along that part

@@ -11,7 +11,7 @@ from acfast import ops
 from acfast._members import Values, largest, mean, on_host, rms, spread
 from acfast._tracing import is_tracked
 from acfast.ops.modes import TRANSFORM
-from acfast.systems.base import Stage
+from acfast.systems.base import SolvedStage
 from acfast.systems.hessian import Hessian, MassTerm, krylov_cost
 from acfast.systems.kernels import line_solver
 
@@ -47,15 +47,14 @@ class StageEquation:
     def residual(self, u: Tensor) -> Tensor:
         return self.mass(u - self._anchor) + self._mu(u) - self._drive
 
-    def at(self, u: Tensor) -> Iterate:
-        """At the admissible field that is nearest to `u`."""
+    def at(self, u: Tensor, near: Iterate | None = None) -> Iterate:
+        """At the admissible field that is nearest to `u`. An iterate `near` it tells where a mean is best mended."""
         flow, mass, eps = self.flow, self.mass, torch.finfo(u.dtype).eps
         u = flow.inside(u)
-        second = flow.potential.derivative(u, 2)
         if flow.operator.conserves_mean:
+            second = near.hessian.second if near else flow.potential.derivative(u, 2)
             u = flow.inside(u.addcmul(self.compliance(second), mean(self._anchor - u)))
-            second = flow.potential.derivative(u, 2)
-        mu = self._mu(u)
+        mu, second = self._mu(u), flow.potential.derivative(u, 2)
         excess = residual = self._balanced(mass(u - self._anchor) + mu - self._drive, second)
         if self._is_bounded:
             # Near a pole, F' leaps from one float to the next. Beyond the last one, a logarithm still grows enough to
@@ -127,7 +126,7 @@ class StageEquation:
 
 def solve_stage(
     flow: "GradientFlow", anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values
-) -> Stage:
+) -> SolvedStage:
     taus, limits = (anchor.new_zeros([1] * anchor.ndim) + spread(x, anchor) for x in (tau, tolerance))
     drive = flow.drive(t)
     with torch.no_grad():
@@ -139,7 +138,9 @@ def solve_stage(
         if flow.operator.conserves_mean:
             u = u + equation.compliance(hessian.second) * (mean(anchor) - mean(anchor).detach())
         u = u - _ZeroWithSolve.apply(StageEquation(flow, taus, anchor, drive).residual(u), hessian)
-    return Stage(u, np.ravel(on_host(converged)) > 0, cost, lambda x: hessian.solve(hessian.mass(x), 0.03))
+    return SolvedStage(
+        u, np.ravel(on_host(converged)) > 0, cost, lambda x: hessian.solve(hessian.mass(x), 0.03)
+    )
 
 
 def _iterate(equation: StageEquation, guess: Tensor, tolerance: Tensor) -> tuple[Iterate, Tensor, Values]:
@@ -152,7 +153,7 @@ def _iterate(equation: StageEquation, guess: Tensor, tolerance: Tensor) -> tuple
         reduction = (0.2 * tolerance / errors[-1]).nan_to_num(1.0).clamp(1e-3, 0.1).where(active, math.inf)
         u = equation.improved(point, reduction)
         cost = cost + np.ravel(on_host(active)) * (point.hessian.cost + _iteration_cost(equation.flow))
-        point = equation.at(u.where(active & largest(u.abs()).isfinite(), point.u))
+        point = equation.at(u.where(active & largest(u.abs()).isfinite(), point.u), point)
         errors.append(error := equation.error(point))
         is_stuck = ~(error < errors[-4]) if len(errors) > 3 else ~error.isfinite()
         is_noise = rms(point.excess) <= point.round_off * (2 + 254 * is_stuck)

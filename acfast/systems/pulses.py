@@ -16,7 +16,7 @@ from torch import Tensor
 from acfast.systems.bounds import EVERYTHING
 from acfast.systems.intervals import Interval, Undecided
 
-Source = Callable[..., Any]
+SourceFunction = Callable[..., Any]
 
 OPAQUE_INTERVALS = 128
 _SAMPLES = 16  # An opaque source is sampled so often in each of its intervals.
@@ -35,7 +35,7 @@ class _Opaque(_Unproven):
     """The source does not take an interval."""
 
 
-def landmarks(source: Source, coords: Sequence[Tensor], start: float, end: float) -> Iterator[float]:
+def landmarks(source: SourceFunction, coords: Sequence[Tensor], start: float, end: float) -> Iterator[float]:
     """Rising times strictly between `start` and a finite `end`, on which steps must land.
 
     Between two of them the source is nearly monotone at each point, so its values there show every feature.
@@ -47,12 +47,12 @@ def landmarks(source: Source, coords: Sequence[Tensor], start: float, end: float
             yield (last := time)
 
 
-def is_constant(source: Source, coords: Sequence[Tensor], start: float, end: float) -> bool:
+def is_constant(source: SourceFunction, coords: Sequence[Tensor], start: float, end: float) -> bool:
     """Whether the source is proven not to depend on `t` from `start` to `end`, which may be infinite."""
     return _varies_by_at_most(0.0, source, coords, start, end)
 
 
-def settling_time(source: Source, coords: Sequence[Tensor]) -> float | None:
+def settling_time(source: SourceFunction, coords: Sequence[Tensor]) -> float | None:
     """A time from which the source is proven constant for ever, to round-off, or None."""
     try:
         size = _size(torch.stack(torch.broadcast_tensors(*_enclose(source, coords, 0, math.inf).value.ends)))
@@ -74,7 +74,7 @@ def settling_time(source: Source, coords: Sequence[Tensor]) -> float | None:
 
 
 def _varies_by_at_most(
-    limit: float, source: Source, coords: Sequence[Tensor], start: float, end: float
+    limit: float, source: SourceFunction, coords: Sequence[Tensor], start: float, end: float
 ) -> bool:
     try:
         bound = _enclose(source, coords, start, end)
@@ -87,7 +87,9 @@ def _varies_by_at_most(
     return _is_pure(source) or torch.equal(_value(source, coords, start), _value(source, coords, start))
 
 
-def _candidates(source: Source, coords: Sequence[Tensor], start: float, end: float) -> Iterator[float]:
+def _candidates(
+    source: SourceFunction, coords: Sequence[Tensor], start: float, end: float
+) -> Iterator[float]:
     """Proves what it can. After each failure it samples a stretch that is twice as long as the last."""
     lattice, stretch = np.linspace(start, end, OPAQUE_INTERVALS + 1).tolist(), 1
     while start < end:
@@ -115,7 +117,7 @@ class _Piece(NamedTuple):
 class _Search:
     """Cuts the time into pieces from left to right, and joins those in which the source keeps its direction."""
 
-    def __init__(self, source: Source, coords: Sequence[Tensor], start: float, end: float) -> None:
+    def __init__(self, source: SourceFunction, coords: Sequence[Tensor], start: float, end: float) -> None:
         self._source, self._coords, self.time, self._end, self._size = source, coords, start, end, 0.0
         self._land(start)
 
@@ -173,7 +175,7 @@ class _Search:
         return bool(slight.all() or (slight | (bound.value.high - bound.value.low <= self._negligible)).all())
 
 
-def _sampled(source: Source, coords: Sequence[Tensor], times: list[float]) -> list[float]:
+def _sampled(source: SourceFunction, coords: Sequence[Tensor], times: list[float]) -> list[float]:
     """`times`, and those on a finer lattice at which the middle of the grid starts, stops or turns."""
     middle = [x[tuple(slice(n // 2, n // 2 + 1) for n in x.shape)] for x in coords]
     fine = np.linspace(times[0], times[-1], _SAMPLES * (len(times) - 1) + 1)
@@ -187,16 +189,16 @@ def _sampled(source: Source, coords: Sequence[Tensor], times: list[float]) -> li
     return sorted([*times, *fine[turns[turns % _SAMPLES != 0]].tolist()])
 
 
-def _is_pure(source: Source) -> bool:
+def _is_pure(source: SourceFunction) -> bool:
     return getattr(source, "is_pure", False)
 
 
-def _call(source: Source, coords: Sequence[Tensor], t: float | Interval) -> Interval:
+def _call(source: SourceFunction, coords: Sequence[Tensor], t: float | Interval) -> Interval:
     with torch.no_grad(), np.errstate(all="ignore"):
         return Interval.of(source(t, *(coords if _is_pure(source) else [x.clone() for x in coords])))
 
 
-def _enclose(source: Source, coords: Sequence[Tensor], start: float, end: float) -> Interval:
+def _enclose(source: SourceFunction, coords: Sequence[Tensor], start: float, end: float) -> Interval:
     try:
         return _call(source, coords, Interval.time(start, end))
     except Undecided as branch:
@@ -205,7 +207,7 @@ def _enclose(source: Source, coords: Sequence[Tensor], start: float, end: float)
         raise _Opaque from error
 
 
-def _value(source: Source, coords: Sequence[Tensor], time: float) -> Tensor:
+def _value(source: SourceFunction, coords: Sequence[Tensor], time: float) -> Tensor:
     """The source, or 0 where it has no value. If a step meets such a fault, the solver reports it."""
     try:
         return _call(source, coords, time).value.low.nan_to_num(0.0, 0.0, 0.0)

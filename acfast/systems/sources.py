@@ -127,13 +127,12 @@ class Taped(_Varying):
         self._may_be_random, self._records = may_be_random, torch.is_grad_enabled() or is_tracked()
         self._tape: dict[tuple[float, float], Tensor | bytes] = {}
         self._budget, self._has_own_generator, self.is_random = _KEPT_BYTES, False, False
-        self._start, self._step = t, dict[float, Tensor]()
-        self._step[t] = self.peek(t)
+        self._start, self._step = t, {t: self.peek(t)}
         self.begin_step(t)
 
     def peek(self, t: float) -> Tensor:
-        # Reading the generators takes time, and where noise is refused, two values for one time soon betray it.
-        watches, device = self._may_be_random or not self._step, self._function.coords[0].device
+        # Where noise is refused, two values for one time betray it, and the generators need not be read.
+        watches, device = self._may_be_random, self._function.coords[0].device
         before = watches and _generator_states(device)
         with torch.set_grad_enabled(self._records):
             values = self._function(t)

@@ -18,7 +18,6 @@ from acfast.systems.base import Outlook, Stiffness
 if TYPE_CHECKING:
     from acfast.systems.gradient_flow import GradientFlow
 
-Interval = tuple[float, float]
 
 _SAMPLES = np.linspace(0, 1, 17)
 
@@ -138,7 +137,7 @@ def _crossings(potential: BulkEnergy, order: int) -> Tensor:
     return roots - (residual - residual.detach()) / following.where(following != 0, math.inf)
 
 
-def _is_invariant(potential: BulkEnergy, values: Interval, dt: float) -> bool:
+def _is_invariant(potential: BulkEnergy, values: tuple[float, float], dt: float) -> bool:
     """Whether the map `u - dt F'(u)` keeps `values` within an interval on which `dt F'' ≤ 2`.
 
     The resolvent of IMEX-Euler only averages, so the field then stays bounded and its energy never rises.
@@ -158,7 +157,7 @@ def _is_invariant(potential: BulkEnergy, values: Interval, dt: float) -> bool:
     return False
 
 
-def _largest_invariant_step(potential: BulkEnergy, values: Interval, unstable: float) -> float:
+def _largest_invariant_step(potential: BulkEnergy, values: tuple[float, float], unstable: float) -> float:
     """The bound of `_is_invariant` to 0.01%, given a step that lies beyond it."""
     stable = unstable
     while stable > 0 and not _is_invariant(potential, values, stable):
@@ -171,6 +170,8 @@ def _largest_invariant_step(potential: BulkEnergy, values: Interval, unstable: f
     return stable
 
 
-def _image(function: Callable[[float], float], over: Interval, turning_points: list[float]) -> Interval:
+def _image(
+    function: Callable[[float], float], over: tuple[float, float], turning_points: list[float]
+) -> tuple[float, float]:
     values = [float(function(u)) for u in (*over, *(u for u in turning_points if over[0] < u < over[1]))]
     return (min(values), max(values)) if all(map(math.isfinite, values)) else (-math.inf, math.inf)
