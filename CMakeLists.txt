@@ -24,10 +24,8 @@ option(ACFAST_FORBID_SPILLS "Fail if nvcc spills a register" "$ENV{ACFAST_FORBID
 include_directories(csrc)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;-ffp-contract=fast;-fno-math-errno>")
 
-add_library(bindings OBJECT csrc/bindings.cpp csrc/step_bindings.cpp)
+add_library(bindings OBJECT csrc/bindings.cpp csrc/line_bindings.cpp csrc/step_bindings.cpp)
 target_link_libraries(bindings PRIVATE pybind11::module)
-add_library(cpu_bindings OBJECT csrc/line_bindings.cpp)
-target_link_libraries(cpu_bindings PRIVATE pybind11::module)
 
 # Each back end is a module of its own, acfast_kernels.<name>.kernels. They share no symbol, so the linker
 # cannot hand one an instruction that only another may run. They lie outside the package acfast, so that Python
@@ -42,7 +40,7 @@ file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
 
 function(add_cpu_kernels name register_bytes)
-  add_kernels(${name} ${cpu_sources} $<TARGET_OBJECTS:cpu_bindings>)
+  add_kernels(${name} ${cpu_sources})
   target_compile_definitions(${name} PRIVATE ACFAST_REGISTER_BYTES=${register_bytes})
   target_compile_options(${name} PRIVATE ${ARGN})
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Sanitize)

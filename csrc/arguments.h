@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "kernels.h"
@@ -11,6 +12,10 @@ namespace acfast {
 
 inline void require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
+}
+
+inline void require_of(const char* name, bool condition, const char* rule) {
+  if (!condition) throw std::invalid_argument(std::string(name) + " must be " + rule);
 }
 
 // A short list or tuple of numbers.
@@ -147,13 +152,6 @@ class Tensors {
                 torch().element_size.integer(tensor) == bytes && torch().is_contiguous.holds(tensor),
             "a stack of fields does not have the size, dtype or layout that its kernel expects");
     return {address(tensor, bytes), items, items > 1 ? rows * size : 0, rows > 1 ? size : 0};
-  }
-
-  // A packed float64 for each member.
-  double* numbers(py::handle tensor) const {
-    verify(tensor, 1, sizeof(double));
-    require(torch().is_contiguous.holds(tensor), "a result must be packed");
-    return reinterpret_cast<double*>(address(tensor, sizeof(double)));
   }
 
   void deliver() const {

@@ -126,5 +126,5 @@ PYBIND11_MODULE(kernels, module) {
   define<tridiagonal>(module, "tridiagonal");
   define<transform>(module, "transform");
   bind_steps(module);
-  if ([[gnu::weak]] void bind_lines(py::module_&); bind_lines) bind_lines(module);  // the CPU's alone
+  bind_lines(module);
 }

@@ -11,12 +11,6 @@ namespace acfast {
 
 using py::handle, py::object;
 
-template <class... Values>
-object refusal(handle out, Values... values) {
-  const Need need = out.is_none() ? std::max({need_of(values)...}) : Need::nothing;
-  return need == Need::nothing ? object() : need == Need::gradient ? object(py::bool_(false)) : py::none();
-}
-
 class Call : public Tensors {
   TorchHost host_;
   int core_;  // the model's axes after its batch
@@ -71,9 +65,8 @@ class Call : public Tensors {
   }
 };
 
-inline bool leaves_to_torch(const Grid&) { return false; }
-
-// Adds the functions of step_bindings.cpp.
+// These add the functions of step_bindings.cpp and of line_bindings.cpp.
 void bind_steps(py::module_&);
+void bind_lines(py::module_&);
 
 }  // namespace acfast

@@ -27,7 +27,12 @@ struct LineStep {
   Parameter mobility, kappa;
 };
 
-void solve_lines(const Launch&, Dynamics, const LineSolve&);
-void step_lines(const Launch&, Dynamics, const LineStep&, const Sdirk&, const Potential&);
+struct LineKernels {
+  void (*solve)(const Launch&, Dynamics, const LineSolve&);
+  void (*step)(const Launch&, Dynamics, const LineStep&, const Sdirk&, const Potential&);
+};
+
+// Null in a back end that has none.
+extern const LineKernels* const line_kernels;
 
 }  // namespace acfast

@@ -3,45 +3,12 @@
 //
 // `model` is one of the vectors. `measures` is None or has the shape (members, 8). It and all other numbers
 // that are not fields are C-contiguous float64 NumPy arrays.
-#include <string_view>
-
 #include "call.h"
+#include "host_array.h"
 #include "step_kernels.h"
 
 namespace acfast {
 namespace {
-
-// A view of a NumPy array, or of nothing for None.
-class HostArray {
- public:
-  enum Access { read = 0, write = PyBUF_WRITABLE };
-
-  HostArray(handle array, const char* name, Access access = read) {
-    if (array.is_none()) return;
-    if (PyObject_GetBuffer(array.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | access) == 0) {
-      const bool aligned = reinterpret_cast<std::uintptr_t>(view_.buf) % alignof(double) == 0;
-      if (aligned && std::string_view(view_.format) == "d") return;
-      PyBuffer_Release(&view_);
-    }
-    PyErr_Clear();
-    throw std::invalid_argument(std::string(name) + " must be a " + (access == write ? "writable, " : "") +
-                                "C-contiguous float64 NumPy array");
-  }
-  HostArray(const HostArray&) = delete;
-  ~HostArray() { PyBuffer_Release(&view_); }
-
-  explicit operator bool() const { return view_.obj; }
-  double* data() const { return static_cast<double*>(view_.buf); }
-  Index size() const { return view_.len / Index(sizeof(double)); }
-  Index rows() const { return view_.ndim > 0 ? view_.shape[0] : 0; }
-
-  bool has_shape(std::initializer_list<Index> shape) const {
-    return *this && std::equal(shape.begin(), shape.end(), view_.shape, view_.shape + view_.ndim);
-  }
-
- private:
-  Py_buffer view_{};
-};
 
 // The kernel reads and writes a tensor's memory, past autograd.
 handle plain(handle tensor) {
@@ -50,17 +17,9 @@ handle plain(handle tensor) {
   return tensor;
 }
 
-Measures* decode_measures(const HostArray& measures, Index members) {
-  require(!measures || measures.has_shape({members, sizeof(Measures) / sizeof(double)}),
-          "measures must have the shape (members, 8)");
-  return reinterpret_cast<Measures*>(measures.data());
-}
-
 StepLengths decode_lengths(const HostArray& h, Index members) {
   require(h.has_shape({members}) || h.has_shape({1}), "h must hold one step, or one for each member");
-  require(std::all_of(h.data(), h.data() + h.size(), [](double x) { return x >= 0 && std::isfinite(x); }),
-          "h must be finite and at least 0");
-  return {h.data(), h.size() > 1};
+  return {at_least_zero(h.data(), h.size(), "h"), h.size() > 1};
 }
 
 // From `Program.code` in acfast/solvers/programs.py: the start, whether it is an adjoint, and then for each
@@ -155,7 +114,7 @@ void runge_kutta(handle measures, handle model, handle vectors, handle weights, 
     require_room_for_exponentials(w, r, lengths);
   }
   require(!report || program.last().state >= 0, "a program with measures must keep its last stage");
-  Measures* const out = decode_measures(report, call.members);
+  Measures* const out = report ? report.measures(call.members) : nullptr;
   const Potential F = decode_potential(potential);
   call.run([&]<class T>(Kernels<T>) {
     StepKernels<T>::runge_kutta(call.launch, program, {x, w, f, folding}, {r, cached.data()}, lengths, F,
@@ -186,11 +145,11 @@ std::vector<ChebyshevStep> decode_steps(StepLengths h, const HostArray& stages, 
   const Index most = table.rows() - 1, row = 4 * most + 1;
   require(most <= ChebyshevStep::max_stages && table.has_shape({most + 1, row}),
           "table must have the shape (most + 1, 4 * most + 1), for at most 512 stages");
-  require(stages.has_shape({members}), "stages must hold a number for each member");
+  const double* const counts = stages.for_each(members);
   std::vector<ChebyshevStep> steps(members);
   for (Index m = 0; m < members; ++m) {
     if (h[m] == 0) continue;
-    const double s = stages.data()[m];
+    const double s = counts[m];
     require(2 <= s && s <= double(most) && s == int(s),
             "stages must be whole numbers from 2 to the table's most");
     steps[m] = {int(s), h[m], table.data() + int(s) * row};
@@ -211,7 +170,7 @@ void chebyshev_step(handle measures, handle model, handle vectors, handle h, han
       report(measures, "measures", HostArray::write);
   const std::vector<ChebyshevStep> steps = decode_steps(
       decode_lengths(lengths, call.members), HostArray(stages, "stages"), coefficients, call.members);
-  Measures* const out = decode_measures(report, call.members);
+  Measures* const out = report ? report.measures(call.members) : nullptr;
   const GradientFlow flow{call.parameter(plain(mobility)), call.parameter(plain(kappa)),
                           decode_potential(potential), conserved};
   call.run([&]<class T>(Kernels<T>) {

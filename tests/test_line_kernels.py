@@ -361,7 +361,7 @@ def fields(*shape, dtype=torch.float64):
     ("name", "value", "message"),
     [
         ("measures", np.zeros((2, 7)), r"measures must be of the shape \(members, 8\)"),
-        ("measures", np.frombuffer(bytes(128)).reshape(2, 8), "measures must be writable"),
+        ("measures", np.frombuffer(bytes(128)).reshape(2, 8), "measures must be a writable"),
         ("state", fields(2, 4, dtype=torch.float32), "state must be float64"),
         ("state", fields(9), "state must be whole fields"),
         ("rate", np.zeros((2, 4)), "rate must be a tensor on the CPU"),
@@ -369,7 +369,7 @@ def fields(*shape, dtype=torch.float64):
         ("new_state", fields(4, 2).T, "new_state must be contiguous"),
         ("new_rate", fields(2, 4).to("meta"), "new_rate must be a tensor on the CPU"),
         ("h", np.ones(3), r"h must be of the shape \(members,\)"),
-        ("h", np.ones(4)[::2], "h must be an aligned, C-contiguous"),
+        ("h", np.ones(4)[::2], "h must be a C-contiguous"),
         ("h", np.ones(2, dtype=np.int64), "h must be .* float64"),
         ("h", np.array([1, -1.0]), "h must be finite and at least 0"),
         ("tolerance", 1e-3, "tolerance must be .* NumPy array"),

@@ -155,7 +155,7 @@ CHEBYSHEV = [
     ({"h": None}, "one for each member"),
     ({"state": 1}, "vector 0 or 2"),
     ({"vectors": torch.zeros(5, 3, 16).double()}, "six vectors"),
-    ({"stages": np.full(1, 2.0)}, "a number for each member"),
+    ({"stages": np.full(1, 2.0)}, r"stages must be of the shape \(members,\)"),
     *(({"stages": np.full(3, s)}, "whole numbers") for s in (1.0, 3.0, 1e300, math.nan)),
     ({"stages": np.full(3, 2.5), "table": np.zeros((4, 13))}, "whole numbers"),
     *(({"table": table}, "table must have") for table in (None, np.zeros((3, 8)), np.zeros((514, 2053)))),

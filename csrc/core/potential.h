@@ -5,7 +5,7 @@
 
 namespace acfast {
 
-// What the caller asks for. `Formula` turns it into one of the formulas below.
+// What the caller asks for. `AnyPotential` turns it into one of the formulas below.
 struct Potential {
   enum class Form { flat, double_well, polynomial };
   static constexpr int max_terms = 17;
@@ -33,11 +33,11 @@ struct Flat {
     return V(0);
   }
   template <class V>
-  ACFAST_INLINE V plus_slope(V sum, V) const {
+  ACFAST_INLINE V plus_derivative(V sum, V) const {
     return sum;
   }
   template <class V>
-  ACFAST_INLINE V curvature(V) const {
+  ACFAST_INLINE V second_derivative(V) const {
     return V(0);
   }
 };
@@ -62,18 +62,18 @@ struct DoubleWell {
     return k * T(0.25) * q * q;
   }
   template <class V>
-  ACFAST_INLINE V plus_slope(V sum, V u) const {
+  ACFAST_INLINE V plus_derivative(V sum, V u) const {
     const V v = u - centre;
     return sum + (k * v) * (v * v - w2);
   }
   template <class V>
-  ACFAST_INLINE V curvature(V u) const {
+  ACFAST_INLINE V second_derivative(V u) const {
     const V v = u - centre;
     return k * (T(3) * v * v - w2);
   }
 };
 
-// [(1 + u) ln(1 + u) + (1 - u) ln(1 - u)] / 2, whose slope is atanh u.
+// [(1 + u) ln(1 + u) + (1 - u) ln(1 - u)] / 2, whose derivative is atanh u.
 template <class V>
 ACFAST_INLINE V mixing(V u) {
   const V size = abs(u), gap = V(1) - size;
@@ -117,12 +117,12 @@ struct Polynomial {
     return k * (c.temperature == 0 ? sum : sum + c.temperature * mixing(u));
   }
   template <class V>
-  ACFAST_INLINE V plus_slope(V sum, V u) const {
-    const V slope = horner(1, u);
-    return sum + k * (c.temperature == 0 ? slope : slope + c.temperature * atanh(u));
+  ACFAST_INLINE V plus_derivative(V sum, V u) const {
+    const V derivative = horner(1, u);
+    return sum + k * (c.temperature == 0 ? derivative : derivative + c.temperature * atanh(u));
   }
   template <class V>
-  ACFAST_INLINE V curvature(V u) const {
+  ACFAST_INLINE V second_derivative(V u) const {
     const V sum = horner(2, u);
     return k * (c.temperature == 0 ? sum : sum + V(c.temperature) / ((T(1) + u) * (T(1) - u)));
   }
@@ -138,12 +138,12 @@ struct Polynomial {
 
 // A potential of any form in the precision T, as a value that can be handed to a device.
 template <class T>
-struct Formula {
+struct AnyPotential {
   Potential::Form form;
   DoubleWell<T> well;
   Coefficients<T> coefficients;
 
-  ACFAST_INLINE explicit Formula(const Potential& p)
+  ACFAST_INLINE explicit AnyPotential(const Potential& p)
       : form(p.form),
         well(form == Potential::Form::double_well ? DoubleWell<T>::from(p) : DoubleWell<T>{}),
         coefficients(p) {}
@@ -161,18 +161,18 @@ struct Formula {
     return visit([&](const auto F) { return F.value(u); });
   }
   template <class V>
-  ACFAST_INLINE V slope(V u) const {
-    return visit([&](const auto F) { return F.plus_slope(V(0), u); });
+  ACFAST_INLINE V derivative(V u) const {
+    return visit([&](const auto F) { return F.plus_derivative(V(0), u); });
   }
   template <class V>
-  ACFAST_INLINE V curvature(V u) const {
-    return visit([&](const auto F) { return F.curvature(u); });
+  ACFAST_INLINE V second_derivative(V u) const {
+    return visit([&](const auto F) { return F.second_derivative(u); });
   }
 };
 
 template <class T, class Use>
 void with_potential(const Potential& potential, Use use) {
-  Formula<T>(potential).visit(use);
+  AnyPotential<T>(potential).visit(use);
 }
 
 }  // namespace acfast

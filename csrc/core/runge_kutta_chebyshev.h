@@ -110,8 +110,8 @@ struct StageAtPoint {
         is_last(s.is_last) {}
 
   // p(u + Dⱼ₋₁) - p(u)
-  template <class Formula, class V>
-  ACFAST_INLINE V p_change(const Formula& F, const Star<V, D>& newer, V u) const {
+  template <class Form, class V>
+  ACFAST_INLINE V p_change(const Form& F, const Star<V, D>& newer, V u) const {
     return derivative_change(F, u, scale * newer.centre) - gradient_term.laplacian(newer);
   }
 

@@ -106,7 +106,7 @@ class Adjoint {
       const auto reaction = F.times(T(-dt));
       for_each_pack<T>(box.size(0) * box.size(1) * box.size(2), [=](Index i, auto lanes) ACFAST_LAMBDA {
         const auto x = lanes.load(w + first + i);
-        lanes.store(out + first + i, x + x * reaction.curvature(lanes.load(u + first + i)));
+        lanes.store(out + first + i, x + x * reaction.second_derivative(lanes.load(u + first + i)));
       });
     });
   }
@@ -120,7 +120,7 @@ class Adjoint {
       for_each_star<D>(grid_, next, box, [&](Point p, const auto& star, auto lanes) ACFAST_LAMBDA {
         const auto weight = lanes.load(weights[p]);
         by_alpha.add(weight * diffusion.laplacian(star), lanes);
-        by_dt.add(weight * F.plus_slope(decltype(weight)(0), lanes.load(states[p])), lanes);
+        by_dt.add(weight * F.plus_derivative(decltype(weight)(0), lanes.load(states[p])), lanes);
       });
       sums[0] += by_alpha.total(), sums[1] -= by_dt.total();
     });

@@ -176,8 +176,6 @@ void for_each_member(const Launch& launch, Index passes, Dynamics dynamics, cons
   });
 }
 
-}  // namespace
-
 void solve_lines(const Launch& launch, Dynamics dynamics, const LineSolve& call) {
   for_each_member<LineSolver>(launch, 16, dynamics, call);
 }
@@ -186,5 +184,11 @@ void step_lines(const Launch& launch, Dynamics dynamics, const LineStep& call, c
                 const Potential& potential) {
   for_each_member<LineStepper>(launch, 16 * scheme.stages, dynamics, call, scheme, potential);
 }
+
+constexpr LineKernels kernels{solve_lines, step_lines};
+
+}  // namespace
+
+const LineKernels* const line_kernels = &kernels;
 
 }  // namespace acfast

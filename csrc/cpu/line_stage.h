@@ -71,7 +71,7 @@ class LineStage {
     state_ = state, kappa_ = kappa, weights_ = {dynamics_, axis_, tau, kappa}, solves = 0;
     scale_ = std::max({values.peak(), abs(axis_.wall[low]), abs(axis_.wall[high])});
     tolerance_ = std::max(tolerance, 16 * epsilon * scale_);
-    typical_ = abs(F_.curvature((values.least + values.most) / 2));
+    typical_ = abs(F_.second_derivative((values.least + values.most) / 2));
   }
 
   // Whether u solves the stage equation to the round-off of its terms.
@@ -121,8 +121,8 @@ class LineStage {
       for_each_diffusion(axis_, kappa_, u,
                          [F, mu = mu_, second = second_derivative_](Index i, auto lanes, V u, V diffusion)
                              ACFAST_LAMBDA {
-                               lanes.store(mu + i, F.plus_slope(diffusion, u));
-                               lanes.store(second + i, F.curvature(u));
+                               lanes.store(mu + i, F.plus_derivative(diffusion, u));
+                               lanes.store(second + i, F.second_derivative(u));
                              });
     });
   }
@@ -207,7 +207,7 @@ class LineStage {
   const Axis axis_;
   const Index n_;
   const Dynamics dynamics_;
-  const Formula<double> F_;
+  const AnyPotential<double> F_;
   const double theta_;
   LineSystem<B> system_;
   StageWeights weights_;

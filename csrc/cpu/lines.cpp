@@ -145,7 +145,7 @@ class Lines final : public Stepper<T> {
 
   void advance(Group group, Field<const T> u, Field<T> out, Index steps) override {
     with_tiling(group, axis_, [&](auto& tiling, const auto F) {
-      const auto react = [=](Index, Index, auto x) ACFAST_LAMBDA { return F.plus_slope(x, x); };
+      const auto react = [=](Index, Index, auto x) ACFAST_LAMBDA { return F.plus_derivative(x, x); };
       tiling.march(u, out, steps, react, react, unchanged);
     });
   }
@@ -157,8 +157,8 @@ class Lines final : public Stepper<T> {
     const Index size = size_;
     with_tiling(group, axis_, [&](auto& tiling, const auto F) {
       const auto record = [=](Index step, Index offset, auto x) ACFAST_LAMBDA {
-        F.curvature(x).store(history + step * size + offset);
-        return F.plus_slope(x, x);
+        F.second_derivative(x).store(history + step * size + offset);
+        return F.plus_derivative(x, x);
       };
       tiling.march(u, {}, steps, record, record, unchanged);
     });

@@ -87,15 +87,16 @@ class Parts {
         return nonlinear;
       };
       if (program.adjoint) {
-        bundle.map(recorded, [=, G = F.times(scale * scale)](V x, V u)
-                                 ACFAST_LAMBDA { return watch(scale * x, G.curvature(scale * u) * x); });
+        bundle.map(recorded, [=, G = F.times(scale * scale)](V x, V u) ACFAST_LAMBDA {
+          return watch(scale * x, G.second_derivative(scale * u) * x);
+        });
         return Seen<V>{state, scale * sum};
       }
       bundle.map([=, G = F.times(scale)](V x) ACFAST_LAMBDA {
         const V u = scale * x;
-        return watch(u, G.plus_slope(V(0), u));
+        return watch(u, G.plus_derivative(V(0), u));
       });
-      const auto slack = [&](V u) { return Watches ? abs(u * F.curvature(u)) : V(0); };
+      const auto slack = [&](V u) { return Watches ? abs(u * F.second_derivative(u)) : V(0); };
       return Seen<V>{state, scale * sum, slack(state.least) + slack(state.most)};
     });
     bundle.transform(Space::modes);
@@ -150,7 +151,7 @@ class Parts {
   }
 
   T scale_;
-  Formula<T> F_;
+  AnyPotential<T> F_;
   LocatedSum<T, StageGroupings> stage_[Program::max_stages];
   LocatedSum<T, EstimateGroupings> estimate_[Program::estimates];
 };

@@ -167,7 +167,7 @@ class ChebyshevStepper {
     for_each_offset<D>(grid_, vector(at_.new_state()), box,
                        [G = F.times(T(factor)), diffusion = Diffusion<T, D>(grid_, -factor * kappa),
                         out = vector(out)](Index i, const auto& u, auto lanes) ACFAST_LAMBDA {
-                         lanes.store(out + i, G.plus_slope(diffusion.laplacian(u), u.centre));
+                         lanes.store(out + i, G.plus_derivative(diffusion.laplacian(u), u.centre));
                        });
   }
 
@@ -214,7 +214,7 @@ class ChebyshevStepper {
 
   const Grid grid_, linear_, closed_;  // with the walls' values, with zero on them, and with no flux
   const Blocks blocks_;
-  const Formula<T> F_;
+  const AnyPotential<T> F_;
   const GradientFlow& flow_;
   const Stack<T> vectors_;
   const ChebyshevVectors at_;

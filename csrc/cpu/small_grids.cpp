@@ -107,9 +107,10 @@ class SmallGrids final : public Stepper<T> {
       const auto reaction = F.times(T(-1) * dt_);
       if (incremental_)
         return for_stars(grid_, u_,
-                         [=, b = b_, diffusion = diffusion_](Index i, const auto& u)
-                             ACFAST_LAMBDA { b[i] = reaction.plus_slope(diffusion.laplacian(u), u.centre); });
-      for_points([&](Index i) ACFAST_LAMBDA { b_[i] = reaction.plus_slope(u_[i], u_[i]); });
+                         [=, b = b_, diffusion = diffusion_](Index i, const auto& u) ACFAST_LAMBDA {
+                           b[i] = reaction.plus_derivative(diffusion.laplacian(u), u.centre);
+                         });
+      for_points([&](Index i) ACFAST_LAMBDA { b_[i] = reaction.plus_derivative(u_[i], u_[i]); });
     });
     if (incremental_) return;
     for_each_wall_term<T>(grid_, diffusion_, [&](int a, Side side, const V& term) {

@@ -203,13 +203,13 @@ ACFAST_INLINE void for_each_star(const Grid& grid, const T* u, const Box box, Vi
 }
 
 // Writes F'(u) + diffusion(u) on `box`.
-template <int D, class T, class Formula>
-ACFAST_INLINE void reaction_plus_diffusion(const Grid& grid, const Formula F, const Diffusion<T, D> diffusion,
+template <int D, class T, class Form>
+ACFAST_INLINE void reaction_plus_diffusion(const Grid& grid, const Form F, const Diffusion<T, D> diffusion,
                                            const T* u, const Box& box, const View<T> out) {
   for_each_star<D>(
       grid, u, box,
       [=](Point p, const auto& star, auto lanes)
-          ACFAST_LAMBDA { lanes.store(out[p], F.plus_slope(diffusion.laplacian(star), star.centre)); },
+          ACFAST_LAMBDA { lanes.store(out[p], F.plus_derivative(diffusion.laplacian(star), star.centre)); },
       out.row == grid.axis[0].size);
 }
 

@@ -143,7 +143,8 @@ void Kernels<T>::energy_hessian(const Launch& launch, In u, In v, Out out, Param
       const View<const T> at = view(grid, u[m]);
       const View<T> to = view(grid, out[m]);
       for_each_star<D>(grid, v[m], box, [&](Point p, const auto& star, auto lanes) ACFAST_LAMBDA {
-        lanes.store(to[p], diffusion.laplacian(star) + bulk.curvature(lanes.load(at[p])) * star.centre);
+        lanes.store(to[p],
+                    diffusion.laplacian(star) + bulk.second_derivative(lanes.load(at[p])) * star.centre);
       });
     });
   });

@@ -11,7 +11,7 @@ void System<T>::right_hand_side(const Box& box, View<T> b) const {
                             : reaction_plus_diffusion<3>(grid, reaction, {grid, alpha}, u, box, b);
     for_each_point<T>(box, [=, from = view(grid, u)](Point p, auto lanes) ACFAST_LAMBDA {
       const auto x = lanes.load(from[p]);
-      lanes.store(b[p], reaction.plus_slope(x, x));
+      lanes.store(b[p], reaction.plus_derivative(x, x));
     });
   });
   if (incremental) return;

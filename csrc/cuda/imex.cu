@@ -20,7 +20,7 @@ std::unique_ptr<Stepper<T>> make_stepper(const Problem& problem) {
 
 template <class T>
 struct ThroughReaction {
-  Formula<T> F;
+  AnyPotential<T> F;
   Parameter dt;
   Field<const T> w;
   Field<T> out;
@@ -29,7 +29,7 @@ struct ThroughReaction {
   __device__ auto member(Index m) const {
     return [this, m, time = T(dt[m])](const Site& site, const auto& star) {
       const auto x = decltype(star.centre)::load(w[m] + site.offset);
-      (x - time * F.curvature(star.centre) * x).store(out[m] + site.offset);
+      (x - time * F.second_derivative(star.centre) * x).store(out[m] + site.offset);
     };
   }
 };
@@ -49,13 +49,13 @@ struct ByAlpha {
 
 template <class T>
 struct ByDt {
-  Formula<T> F;
+  AnyPotential<T> F;
   Field<const T> w;
 
   template <int D>
   __device__ auto member(Index m) const {
     return [this, weights = w[m]](const Site& site, const auto& star) {
-      return (decltype(star.centre)::load(weights + site.offset) * F.slope(star.centre)).sum();
+      return (decltype(star.centre)::load(weights + site.offset) * F.derivative(star.centre)).sum();
     };
   }
 };
@@ -98,7 +98,7 @@ class Adjoint {
   Stepper<T>& forward_;
   std::unique_ptr<Stepper<T>> resolvent_;
   Walker<T> walker_;
-  Formula<T> F_;
+  AnyPotential<T> F_;
   Out sums_;
 };
 

@@ -128,7 +128,7 @@ template <class T>
 struct Lines {
   Axis axis;
   Parameter alpha, dt;
-  Formula<T> F;
+  AnyPotential<T> F;
   Field<const T> u;
   Field<T> out;
 };
@@ -147,11 +147,11 @@ __device__ void store_piece(const T (&x)[piece], T* to, int count) {
 }
 
 template <class T>
-__device__ void react(T (&x)[piece], const Formula<T>& F, T dt) {
+__device__ void react(T (&x)[piece], const AnyPotential<T>& F, T dt) {
   F.visit([&](const auto form) {
     const auto reaction = form.times(-dt);
     ACFAST_UNROLL
-    for (int i = 0; i < piece; ++i) x[i] = reaction.plus_slope(x[i], x[i]);
+    for (int i = 0; i < piece; ++i) x[i] = reaction.plus_derivative(x[i], x[i]);
   });
 }
 
@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(max_threads, 1)
     };
     if constexpr (mode == Mode::record) {
       ACFAST_UNROLL
-      for (int i = 0; i < piece; ++i) slot(step, i) = -dt * lines.F.curvature(x[i]);
+      for (int i = 0; i < piece; ++i) slot(step, i) = -dt * lines.F.second_derivative(x[i]);
     }
     if constexpr (mode != Mode::replay) react(x, lines.F, dt);
     solver.solve(x, solver.whole.close(solver.summarise(x), lines.axis, low));
@@ -263,7 +263,7 @@ class LineStepper final : public Stepper<T> {
 
  private:
   Lines<T> lines(const Axis& axis, Field<const T> u, Field<T> out) const {
-    return {axis, problem_.step.alpha, problem_.step.dt, Formula<T>(problem_.step.potential), u, out};
+    return {axis, problem_.step.alpha, problem_.step.dt, AnyPotential<T>(problem_.step.potential), u, out};
   }
 
   Problem problem_;

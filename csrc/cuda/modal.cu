@@ -52,7 +52,7 @@ struct Reorder {
 template <class T>
 struct React {
   Grid grid;
-  Formula<T> F;
+  AnyPotential<T> F;
   bool adjoint;
   Field<const T> from;
   Field<T> to, points;
@@ -61,7 +61,7 @@ struct React {
     const Image place = reordered<3>(grid, Entry(grid, i, grid.axis[0].size).at);
     const T x = T(place.sign) * from[m][place.index];
     if (points.data && !adjoint) points[m][i] = x;
-    to[m][place.index] = T(place.sign) * (adjoint ? F.curvature(points[m][i]) * x : F.slope(x));
+    to[m][place.index] = T(place.sign) * (adjoint ? F.second_derivative(points[m][i]) * x : F.derivative(x));
   }
 };
 
@@ -303,8 +303,8 @@ void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, c
     members.for_each(points, Combine<T>{stage.sum, at, modes});
     if (stage.nonlinear < 0) continue;
     const Field<const T> stage_points = fft.inverse(modes);
-    members.for_each(points, React<T>{grid, Formula<T>(potential), program.adjoint, stage_points, fft.points,
-                                      vector(stage.points)});
+    members.for_each(points, React<T>{grid, AnyPotential<T>(potential), program.adjoint, stage_points,
+                                      fft.points, vector(stage.points)});
     if (measures && s == program.stages - 1) state_extremes = extremes(stage_points);
     members.for_each(points, fft.forward(at.vector[stage.nonlinear], at.forcing[s]));
   }

@@ -16,7 +16,7 @@ struct Problem {
   Stack<T> vector;
   ChebyshevVectors at;
   Parameter mobility, kappa;
-  Formula<T> F;
+  AnyPotential<T> F;
 };
 
 // A stage of Allen-Cahn is one stencil, and one of Cahn-Hilliard is the other two.
@@ -63,7 +63,7 @@ struct NewChemicalPotential {
   __device__ auto member(Index m) const {
     return [this, factor = T(conserved ? 1 : -p.mobility[m]), diffusion = Diffusion<T, D>(grid, p.kappa[m]),
             out = p.vector(conserved ? p.at.new_p() : p.at.new_rate(), m)](const Site& site, const auto& u) {
-      (factor * (p.F.slope(u.centre) - diffusion.laplacian(u))).store(out + site.offset);
+      (factor * (p.F.derivative(u.centre) - diffusion.laplacian(u))).store(out + site.offset);
     };
   }
 };
@@ -154,8 +154,8 @@ void StepKernels<T>::chebyshev_step(const Launch& launch, std::span<const Chebys
   for (const ChebyshevStep& step : steps)
     lengths.push_back(step.h), most_stages = std::max(most_stages, step.stages);
   const Members members(device, launch.members, {lengths.data(), 1});
-  const Problem<T> p{upload_steps(device, steps), vector, at, flow.mobility, flow.kappa,
-                     Formula<T>(flow.potential)};
+  const Problem<T> p{upload_steps(device, steps),    vector, at, flow.mobility, flow.kappa,
+                     AnyPotential<T>(flow.potential)};
   const auto stencil = [&](int of, const auto& job) {
     Walker<T>(device, job.grid, launch.members).map(vector[of], job, {vector[0], vector[1]});
   };

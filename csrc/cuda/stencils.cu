@@ -1,5 +1,6 @@
 // The operators that read each point's neighbours once.
 #include "cuda/stars.h"
+#include "line_kernels.h"
 
 namespace acfast {
 
@@ -62,7 +63,7 @@ struct Divergence {
 template <class T>
 struct Energy {
   Grid grid;
-  Formula<T> F;
+  AnyPotential<T> F;
   Parameter kappa;
 
   template <int D>
@@ -90,7 +91,7 @@ struct Energy {
 template <class T, bool Hessian>
 struct EnergyDerivative {
   Grid grid;
-  Formula<T> F;
+  AnyPotential<T> F;
   Parameter weight, kappa;
   double volume;
   Field<const T> at;
@@ -102,8 +103,8 @@ struct EnergyDerivative {
     return [this, m, bulk = T(factor), diffusion = Diffusion<T, D>(grid, -factor * kappa[m])](
                const Site& site, const auto& star) {
       using V = decltype(star.centre);
-      const V local =
-          Hessian ? F.curvature(V::load(at[m] + site.offset)) * star.centre : F.slope(star.centre);
+      const V local = Hessian ? F.second_derivative(V::load(at[m] + site.offset)) * star.centre
+                              : F.derivative(star.centre);
       (diffusion.laplacian(star) + bulk * local).store(out[m] + site.offset);
     };
   }
@@ -136,7 +137,7 @@ template <class T>
 void Kernels<T>::energy(const Launch& launch, In u, Out out, Parameter kappa, const Potential& potential) {
   Device device(launch);
   const Grid grid = launch.grid.squeezed();
-  const Energy<T> job{grid, Formula<T>(potential), kappa};
+  const Energy<T> job{grid, AnyPotential<T>(potential), kappa};
   Walker<T>(device, grid, launch.members).sum(u, job, {}, launch.grid.cell_volume(), false, out);
 }
 
@@ -146,7 +147,7 @@ void Kernels<T>::energy_gradient(const Launch& launch, In u, Out out, Parameter 
   Device device(launch);
   const Grid grid = launch.grid.squeezed();
   const EnergyDerivative<T, false> job{
-      grid, Formula<T>(potential), weight, kappa, launch.grid.cell_volume(), u, out};
+      grid, AnyPotential<T>(potential), weight, kappa, launch.grid.cell_volume(), u, out};
   Walker<T>(device, grid, launch.members).map(u, job, {out});
 }
 
@@ -156,7 +157,7 @@ void Kernels<T>::energy_hessian(const Launch& launch, In u, In v, Out out, Param
   Device device(launch);
   const Grid grid = launch.grid.squeezed().homogeneous();
   const EnergyDerivative<T, true> job{
-      grid, Formula<T>(potential), weight, kappa, launch.grid.cell_volume(), u, out};
+      grid, AnyPotential<T>(potential), weight, kappa, launch.grid.cell_volume(), u, out};
   Walker<T>(device, grid, launch.members).map(v, job, {u, out});
 }
 
@@ -168,5 +169,7 @@ const bool takes_cuda_tensors = true;
 #else
 const bool takes_cuda_tensors = false;  // these sources also run on the CPU, for the tests
 #endif
+
+const LineKernels* const line_kernels = nullptr;
 
 }  // namespace acfast

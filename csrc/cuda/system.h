@@ -9,7 +9,7 @@ namespace acfast::cuda {
 template <class T>
 struct System {
   Grid grid;
-  Formula<T> F;
+  AnyPotential<T> F;
   Parameter alpha, dt;
 
   System(const Grid& grid, const ImexEuler& step)
@@ -23,7 +23,7 @@ struct System {
     return [this, change = incremental(m), time = T(dt[m]), diffusion = Diffusion<T, D>(grid, alpha[m])](
                const Site& site, const auto& star) {
       using V = decltype(star.centre);
-      V b = (change ? diffusion.laplacian(star) : star.centre) - time * F.slope(star.centre);
+      V b = (change ? diffusion.laplacian(star) : star.centre) - time * F.derivative(star.centre);
       if (change) return b;
       for_each_wall_term<T>(grid, diffusion, [&](int a, Side side, T term) {
         ACFAST_UNROLL
