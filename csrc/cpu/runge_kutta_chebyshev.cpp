@@ -70,7 +70,7 @@ class ChebyshevStepper {
         team_(team),
         first_(first) {}
 
-  void step(Index member, const ChebyshevStep& step, Measures* measures) {
+  ACFAST_NOINLINE void step(Index member, const ChebyshevStep& step, Measures* measures) {
     member_ = member;
     const double mobility = flow_.mobility[member], kappa = flow_.kappa[member];
     F_.visit([&](const auto F) {
@@ -101,8 +101,13 @@ class ChebyshevStepper {
  private:
   T* vector(int number) const { return vectors_(number, number < at_.first_scratch ? member_ : first_); }
 
+  // The visitor's type is erased, so that the walk over the blocks is compiled only once.
   template <class Visit>
-  void for_each_block(Visit visit) {
+  void for_each_block(const Visit& visit) {
+    walk(std::cref(visit));
+  }
+
+  ACFAST_NOINLINE void walk(const std::function<void(const Box&)>& visit) {
     team_.split(blocks_.count(), [&](int, Index begin, Index end) {
       for (Index b = begin; b < end; ++b) visit(blocks_[b]);
     });
@@ -232,17 +237,29 @@ void StepKernels<T>::chebyshev_step(const Launch& launch, std::span<const Chebys
   const Grid grid = launch.grid.squeezed();
   prefer_huge_pages(vector.data, vector.items * vector.item_stride);
   std::vector<Index> moving;
-  double stages = 0;
+  std::vector<Index> before{0};  // the stages of all that precede each of those
   for (Index m = 0; m < launch.members; ++m) {
-    stages += steps[m].stages;
-    steps[m].stages ? moving.push_back(m) : rest(vector, at.state, m, grid.points(), measures);
+    if (steps[m].stages)
+      moving.push_back(m), before.push_back(before.back() + steps[m].stages);
+    else
+      rest(vector, at.state, m, grid.points(), measures);
   }
   if (moving.empty()) return;
   const double work = 2 * double(grid.points());
   Watch watch(launch);
-  Team everyone(watch, launch.threads, work * stages * (1 + flow.conserved));
+  Team everyone(watch, launch.threads, work * double(before.back()) * (1 + flow.conserved));
+
+  // Moves the border between two threads' shares to the nearest member that makes their stages even.
+  const Index alone = everyone.taken_alone(Index(moving.size()), work);
+  const auto even = [&](Index border) {
+    if (border == 0 || border >= alone) return border;
+    const double aim = double(before[alone]) * double(border) / double(alone);
+    const Index i = std::lower_bound(before.begin(), before.end(), aim) - before.begin();
+    return i - (double(before[i - 1] + before[i]) > 2 * aim);
+  };
   with_dimension(grid, [&](auto D) {
     everyone.share(Index(moving.size()), work, [&](Team& team, Index begin, Index end) {
+      begin = even(begin), end = even(end);
       if (begin == end) return;
       ChebyshevStepper<T, D> stepper(grid, flow, vector, at, team, moving[begin]);
       for (Index i = begin; i < end; ++i) stepper.step(moving[i], steps[moving[i]], measures);

@@ -68,7 +68,7 @@ class Team {
   template <class Body>
   void share(Index count, double points, Body body) {
     Team together(watch_, size_, points);
-    const Index leftover = count % size_ < together.size_ ? count % size_ : 0;
+    const Index leftover = count - taken_alone(count, points);
     auto alone = [&](int, Index begin, Index end) {
       Team one(watch_, 1, 0);
       body(one, begin, end);
@@ -78,6 +78,11 @@ class Team {
     else if (count > leftover)
       fork(count - leftover, std::ref(alone), true);
     if (leftover > 0) body(together, count - leftover, count);
+  }
+
+  // How many of those jobs are not left over.
+  Index taken_alone(Index count, double points) const {
+    return count % size_ < Team(watch_, size_, points).size_ ? count - count % size_ : count;
   }
 
   // To be called between passes, with the points that they covered. Throws Interrupted after Ctrl-C.
