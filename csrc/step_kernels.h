@@ -52,6 +52,7 @@ struct GradientFlow {
 // `measures` is null if none are wanted.
 template <class T>
 struct StepKernels {
+  // If each stage evaluates N and keeps no points, the vectors of inner stages, from 4 on, are scratch.
   static void runge_kutta(const Launch&, const Program&, const Operands<T>&, const WeightCache<T>&,
                           StepLengths, const Potential&, Measures*);
 

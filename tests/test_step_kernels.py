@@ -11,6 +11,9 @@ import torch
 
 import acfast as ac
 from acfast.ops.modes import TRANSFORM
+from acfast.solvers.programs import program
+from acfast.solvers.schemes import ARS443, ETDRK4, RKC2
+from acfast.solvers.weights import exponential_weights
 
 WELL = ac.DoubleWell()
 
@@ -219,7 +222,8 @@ def test_modal_measures_are_those_of_the_points(backend, dtype, grid):
     expected, tolerance = measures_of(u, new, new - first), 8 * torch.finfo(dtype).eps
     np.testing.assert_allclose(whole["measures"][:, :6], expected, 0, tolerance)
 
-    # A caller who takes F' itself ends with a piece that only measures.
+    # A caller who takes F' itself has the inner stage's N, and ends with a piece that only measures.
+    whole["vectors"][4] = euler["vectors"][3]
     _, measures = take(whole | {"program": encode([(2, -1, [(-1, 2, 1)])]), "potential": ()})
     np.testing.assert_allclose(measures[:, :6], expected, 0, tolerance)
 
@@ -261,6 +265,47 @@ def test_members_that_rest_or_blow_up_leave_the_others_alone(kernels, dtype, ste
         oracle.assert_close(torch.tensor(measures[m], dtype=dtype), own[0], 64)
 
 
+@pytest.mark.parametrize("tableau", [ETDRK4, ARS443], ids=["exponential", "imex"])
+@pytest.mark.parametrize("seed", range(12))
+def test_a_batch_of_lines_follows_its_program(backend, dtype, tableau, seed):
+    """With any length, any number of members, and rates, steps and forcing that are shared or their own."""
+    rng = np.random.default_rng(seed)
+    members, size = int(rng.integers(2, 40)), [2, 3, 7, 16, 33, 50][seed % 6]
+    grid = ac.Grid(size, bc=["periodic", "neumann", "dirichlet"][seed // 4], spacing=1.0)
+
+    def random(items):
+        return torch.tensor(rng.random((items, rng.choice([1, members]), size)), dtype=dtype)
+
+    h = rng.uniform(0.1, 0.4, members) * (rng.random(members) < 0.7)
+    step, arguments = program(tableau, True, True, 0), runge_kutta(noise(members, grid, dtype), grid, h)
+    forcing, rates = 0.1 * random(rng.choice([1, 4])), arguments["rates"] * random(2)[..., :1]
+    rates[1] *= 9000
+    vectors = torch.cat([arguments["vectors"], arguments["vectors"]])
+    weights = exponential_weights(-torch.tensor(h)[:, None] * rates[0], rates[1].double())
+    expected = vectors.double().clone()
+
+    def add_up(terms):
+        return sum(c * expected[vector] * (1 if w < 0 else weights[w]) for w, vector, c in terms)
+
+    def points(modes):
+        return TRANSFORM(modes, grid.code, True)
+
+    arguments |= {"vectors": vectors, "rates": rates, "forcing": forcing, "program": step.code}
+    if tableau is ARS443:
+        weights = -0.1 * random(2)
+        arguments |= {"weights": weights, "rates": None}
+    for i, stage in enumerate(step.stages):
+        expected[stage.result] = add_up(stage.terms)
+        nonlinear = WELL.derivative(points(expected[stage.result]))
+        expected[stage.nonlinear] = TRANSFORM(nonlinear, grid.code, False) + forcing[i % len(forcing)]
+    pairs, measures = take(arguments)
+    oracle.assert_close(pairs[h > 0], expected[2:4].transpose(0, 1)[h > 0].numpy())
+    differences = [add_up(terms).square().mean(1).sqrt() for terms in step.differences] or [0 * h] * 2
+    at_points = measures_of(*map(points, (expected[0], expected[2], add_up(step.error))))
+    all_measures = np.column_stack([at_points, *differences]) * (h > 0)[:, None]
+    np.testing.assert_allclose(measures, all_measures, 0, 16 * torch.finfo(dtype).eps)
+
+
 @pytest.mark.parametrize("step", [runge_kutta, chebyshev])
 @pytest.mark.parametrize(("dtype", "mean", "size"), [(torch.float32, 0, 1e-30), (torch.float64, 1, 1e-11)])
 def test_a_faint_variation_is_measured(backend, step, dtype, mean, size):
@@ -288,7 +333,10 @@ def test_results_do_not_depend_on_the_threads(threads, step, members, shape):
     u, h, results = noise(members, grid, torch.float32), np.linspace(0, 0.01, members), []
     for count in 1, 3:
         threads(count)
-        results.append(take(step(u, grid, h)))
+        arguments = step(u, grid, h)
+        if step is chebyshev:  # threads share these by their stages
+            arguments |= {"stages": np.linspace(2, 9, members).round(), "table": RKC2.coefficients()}
+        results.append(take(arguments))
     assert results[0][0].equal(results[1][0])
     np.testing.assert_array_equal(results[0][1], results[1][1])
 

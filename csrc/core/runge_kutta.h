@@ -68,12 +68,16 @@ struct Folding {
   ACFAST_INLINE bool folds() const { return kept[1] < size[1] || kept[2] < size[2]; }
   ACFAST_INLINE Index modes() const { return kept[0] * kept[1] * kept[2]; }
 
+  // The row of the weights that serves a row of modes.
+  ACFAST_INLINE Index row(Index y, Index z) const {
+    return (z < kept[2] ? z : size[2] - z) * kept[1] + (y < kept[1] ? y : size[1] - y);
+  }
+
   // Where the weights have mode i.
   ACFAST_INLINE Index operator()(Index i) const {
     if (!folds()) return i;
-    const Index row = i / size[0], z = row / size[1], y = row - z * size[1];
-    const Index plane = z < kept[2] ? z : size[2] - z, line = y < kept[1] ? y : size[1] - y;
-    return i + (plane * kept[1] + line - row) * size[0];
+    const Index own = i / size[0], z = own / size[1];
+    return i + (row(own - z * size[1], z) - own) * size[0];
   }
 };
 

@@ -9,6 +9,13 @@
 
 namespace acfast::cpu {
 
+// `count` lines, `apart` from each other, whose entries are `stride` apart.
+template <class T>
+struct LineSet {
+  const T* first;
+  Index stride, apart, count;
+};
+
 // The ways in which lines can lie in memory. Each moves `run` consecutive entries of all its lines at once.
 namespace layout {
 
@@ -22,6 +29,8 @@ struct Columns {
   T* first;
   Index stride;
 
+  ACFAST_INLINE explicit Columns(const LineSet<T>& set)
+      : first(const_cast<T*>(set.first)), stride(set.stride) {}
   ACFAST_INLINE void get(Index i, Point<T>* x) const {
     const T* const row = first + i * stride;
     __builtin_prefetch(row + 4 * width<T> - 1, 1, 2);
@@ -40,6 +49,8 @@ struct SomeColumns {
   Index stride, apart;
   int count;
 
+  ACFAST_INLINE explicit SomeColumns(const LineSet<T>& set)
+      : first(const_cast<T*>(set.first)), stride(set.stride), apart(set.apart), count(int(set.count)) {}
   ACFAST_INLINE void get(Index i, Point<T>* x) const {
     *x = {0, 0};
     for (int lane = 0; lane < count; ++lane) reinterpret_cast<T*>(x)[lane] = first[i * stride + lane * apart];
@@ -53,11 +64,13 @@ struct SomeColumns {
 // Lines that lie along memory. Spare lanes repeat the last, unless the lines are to fill only the real parts.
 template <class T, bool Both>
 struct Rows {
-  static constexpr int run = chunk<T>, W = width<T>;
+  static constexpr int run = chunk<T>, W = width<T>, filled = Both ? 2 * W : W;
   T* line[2 * W];
 
-  ACFAST_INLINE Rows(T* first, Index stride, Index count) {
-    for (int lane = 0; lane < 2 * W; ++lane) line[lane] = lines_at(first, stride, count)(lane);
+  ACFAST_INLINE explicit Rows(const LineSet<T>& set) {
+    ACFAST_UNROLL
+    for (int lane = 0; lane < 2 * W; ++lane)
+      line[lane] = lines_at(const_cast<T*>(set.first), set.apart, set.count)(lane);
   }
   ACFAST_INLINE void get(Index i, Point<T>* x) const {
     load_block(line, i, [&](int k, Register<T> r) ACFAST_LAMBDA { x[k].re.part[0] = r; });
@@ -76,18 +89,12 @@ struct OneRow {
   static constexpr int run = 1;
   T* line;
 
+  ACFAST_INLINE explicit OneRow(const LineSet<T>& set) : line(const_cast<T*>(set.first)) {}
   ACFAST_INLINE void get(Index i, Point<T>* x) const { *x = {line[i], 0}; }
   ACFAST_INLINE void put(Index i, const Point<T>* x) const { line[i] = x->re.part[0][0]; }
 };
 
 }  // namespace layout
-
-// `count` lines, `apart` from each other, whose entries are `stride` apart.
-template <class T>
-struct LineSet {
-  const T* first;
-  Index stride, apart, count;
-};
 
 // How the lines along an axis are transformed: side by side, one in each lane, or one at a time.
 template <class T>
@@ -134,18 +141,26 @@ class Bundle {
 
   void load(const Lines& lines, Space space) {
     if (lone_) return copy_line(lines.first, lines.stride, rows_, 1), pad();
-    with_layout(lines, [&](const auto from) ACFAST_NOINLINE { move<true>(from, space); });
+    move<true>(lines, space);
   }
   void store(const Lines& lines, Space space) {
     if (lone_) return copy_line(rows_, 1, const_cast<T*>(lines.first), lines.stride);
-    with_layout(lines, [&](const auto to) ACFAST_NOINLINE { move<false>(to, space); });
+    move<false>(lines, space);
   }
+
+  // Of lines side by side, for a caller who converts between these and modes.
+  Point* frequencies() { return reinterpret_cast<Point*>(rows_); }
 
   // Orthonormal, times the root of the length.
   void transform(Space to) {
     if (lone_) return lone_->transform(rows_, to, scratch_), pad();
     to == Space::modes ? transform_->to_frequencies(rows_, scratch_)
                        : transform_->from_frequencies(rows_, scratch_);
+  }
+
+  template <class Visit>
+  ACFAST_INLINE void for_each(Visit visit) const {
+    for (const T *row = rows_, *const end = row + size_; row != end; row += lanes) visit(V::load(row));
   }
 
   template <class Function>
@@ -164,6 +179,10 @@ class Bundle {
   }
 
  private:
+  auto rows_of_points() const {
+    return [rows = rows_, row_of = transform_->row_of()](Index i) { return rows + row_of[i] * lanes; };
+  }
+
   void copy_line(const T* from, Index from_stride, T* to, Index to_stride) const {
     if (from_stride == 1 && to_stride == 1) return void(std::copy_n(from, length_, to));
     for (Index i = 0, n = length_; i < n; ++i) to[i * to_stride] = from[i * from_stride];
@@ -172,24 +191,29 @@ class Bundle {
   // The lanes beyond the end of a lone line repeat its last entry.
   void pad() { std::fill(rows_ + length_, rows_ + size_, rows_[length_ - 1]); }
 
-  template <class Use>
-  void with_layout(const Lines& lines, Use use) const {
-    T* const first = const_cast<T*>(lines.first);
-    if (lines.apart == 1 && lines.count == lanes) return use(layout::Columns<T>{first, lines.stride});
-    if (lines.stride == 1 && lines.count == 1) return use(layout::OneRow<T>{first});
+  template <bool Load>
+  void move(const Lines& lines, Space space) {
+    using namespace layout;
+    if (lines.apart == 1 && lines.count == lanes) return move_as<Load, Columns<T>>(lines, space);
+    if (lines.stride == 1 && lines.count == 1) return move_as<Load, OneRow<T>>(lines, space);
     if (lines.stride == 1 && length_ >= 2 * chunk<T>)
-      return lines.count > width<T> ? use(layout::Rows<T, true>(first, lines.apart, lines.count))
-                                    : use(layout::Rows<T, false>(first, lines.apart, lines.count));
-    use(layout::SomeColumns<T>{first, lines.stride, lines.apart, int(lines.count)});
+      return lines.count > width<T> ? move_as<Load, Rows<T, true>>(lines, space)
+                                    : move_as<Load, Rows<T, false>>(lines, space);
+    move_as<Load, SomeColumns<T>>(lines, space);
   }
 
   // The last run steps back, if it has to, over entries that were moved already.
   template <bool Load, class Layout>
-  ACFAST_INLINE void move(const Layout memory, Space space) {
+  ACFAST_NOINLINE void move_as(const Lines& lines, Space space) {
+    const Layout memory(lines);
     constexpr int run = Layout::run;
     const Index n = length_;
     Point* const x = reinterpret_cast<Point*>(rows_);
     Point low[run], high[run];
+    if constexpr (!Load && run > 1)
+      if (space == Space::points)
+        return scatter<T, Layout::filled>([&](int lane) ACFAST_LAMBDA { return memory.line[lane]; }, n,
+                                          rows_of_points());
     if (space == Space::points) {
       const Index* const row_of = transform_->row_of();
       for (Index next = 0; next < n; next += run) {

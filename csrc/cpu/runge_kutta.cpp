@@ -2,7 +2,9 @@
 #include <mutex>
 
 #include "cpu/exponentials.h"
+#include "cpu/lane_steps.h"
 #include "cpu/mean.h"
+#include "cpu/reaction.h"
 #include "cpu/steps.h"
 #include "cpu/sums.h"
 
@@ -26,89 +28,47 @@ struct Member {
   const T* weights;
 };
 
-// What `Parts::react` has seen in each lane, at the points.
-template <class V>
-struct Seen {
-  Extremes<V> state;
-  V nonlinear = 0;  // the mean magnitude of N
-  V slack = 0;      // what a relative change of 1 in the state would do to N
-};
-
 // The parts of a step that lines and other grids share.
 template <class T>
 class Parts {
-  using V = typename Bundle<T>::V;
-
  public:
-  const Grid& grid;
   const Index points;
   const Program& program;
   const Operands<T>& at;
   Measures* const measures;
   const Mean<T> mean;
+  const Reaction<T> reaction;
 
-  // A member's weights are `weight_stride` apart.
-  Parts(const Grid& grid, const Program& program, const Operands<T>& at, Index weight_stride,
-        const Potential& potential, Measures* measures)
-      : grid(grid),
-        points(grid.points()),
-        program(program),
-        at(at),
-        measures(measures),
-        mean(grid),
-        scale_(orthonormal<T>(grid)),
-        F_(potential) {
-    for (int s = 0; s < program.stages; ++s)
-      stage_[s].locate(program.stage[s].sum, weight_stride, at.vector.item_stride);
-    for (int e = 0; e < Program::estimates; ++e)
-      estimate_[e].locate(program.estimate[e], weight_stride, at.vector.item_stride);
-  }
+  explicit Parts(const ModalStep<T>& step)
+      : points(step.grid.points()),
+        program(step.program),
+        at(step.at),
+        measures(step.measures),
+        mean(step.grid),
+        reaction(step.grid, step.potential, program.adjoint),
+        sums_(program, at.weight.item_stride, at.vector.item_stride) {}
 
+  Member<T> member(Index m) const { return {m, at.vector(0, m), at.weight(0, m)}; }
   bool measures_stage(int s) const { return measures && s == program.stages - 1; }
   T* vector(int number, const Member<T>& m) const { return m.vectors + number * at.vector.item_stride; }
   T* new_state(const Member<T>& m) const { return vector(program.last().state, m); }
 
   // Writes a span of stage s, from `out` on.
   ACFAST_NOINLINE void combine(int s, const Member<T>& m, Span span, T* out) const {
-    for_each_sum(stage_[s], m, span,
-                 [=](Index i, auto lanes, auto sum) ACFAST_LAMBDA { lanes.store(out + i, sum); });
+    const auto write = [&](const auto sum, auto is_known) ACFAST_LAMBDA {
+      // More lanes share the cost of reading a term.
+      for_each_mode<is_known ? 2 : 4>(
+          span, [=](auto lanes, Index i, Index w) ACFAST_LAMBDA { lanes.store(out + i, sum(lanes, i, w)); });
+    };
+    sums_.with_stage(s, m.weights, m.vectors + span.begin, write);
   }
 
-  // From the modes of a stage to those of its N. Any `points` that it keeps lack the transform's scale.
-  template <bool Watches>
-  ACFAST_NOINLINE Seen<V> react(const Stage& stage, Bundle<T>& bundle, const LineSet<T>& recorded) const {
-    bundle.transform(Space::points);
-    if (stage.points >= 0 && !program.adjoint) bundle.store(recorded, Space::points);
-    const Seen<V> seen = F_.visit([&, scale = scale_](const auto F) {
-      Extremes<V> state;
-      V sum = 0;
-      const auto watch = [&](V u, V nonlinear) ACFAST_LAMBDA {
-        if (Watches) state.include(u), sum = sum + abs(nonlinear);
-        return nonlinear;
-      };
-      if (program.adjoint) {
-        bundle.map(recorded, [=, G = F.times(scale * scale)](V x, V u) ACFAST_LAMBDA {
-          return watch(scale * x, G.second_derivative(scale * u) * x);
-        });
-        return Seen<V>{state, scale * sum};
-      }
-      bundle.map([=, G = F.times(scale)](V x) ACFAST_LAMBDA {
-        const V u = scale * x;
-        return watch(u, G.plus_derivative(V(0), u));
-      });
-      const auto slack = [&](V u) { return Watches ? abs(u * F.second_derivative(u)) : V(0); };
-      return Seen<V>{state, scale * sum, slack(state.least) + slack(state.most)};
-    });
-    bundle.transform(Space::modes);
-    return seen;
-  }
-
-  // Takes a bundle from modes to points, and finds the extremes in each lane.
-  ACFAST_NOINLINE Extremes<V> extremes(Bundle<T>& bundle) const {
-    bundle.transform(Space::points);
-    Extremes<V> seen;
-    bundle.map([&](V x) ACFAST_LAMBDA { return seen.include(x), x; });
-    return {scale_ * seen.least, scale_ * seen.most};
+  // It sees something only if it `watches`, or the stage is measured.
+  Seen<typename Bundle<T>::V> react(int s, bool watches, Bundle<T>& bundle,
+                                    const LineSet<T>& recorded) const {
+    return watches || measures_stage(s)
+               ? reaction.template evaluate<true>(program.stage[s], bundle, recorded)
+               : reaction.template evaluate<false>(program.stage[s], bundle, recorded);
   }
 
   void force(int s, const Member<T>& m, Span span) const {
@@ -120,15 +80,18 @@ class Parts {
 
   // Adds a span's squares of the estimates, and writes its error from `error` on.
   ACFAST_NOINLINE void estimate(const Member<T>& m, Span span, T* error, ModalTotals& totals) const {
-    for (int e = 0; e < Program::estimates; ++e) {
-      if (e > 0 && estimate_[e].empty()) continue;
-      Register<double> squares{};
-      for_each_sum(estimate_[e], m, span, [&](Index i, auto lanes, auto sum) ACFAST_LAMBDA {
-        if (e == 0) lanes.store(error + i, sum);
-        add_squares(squares, sum);
+    Register<double> squares[Program::estimates] = {};
+    const auto add_up = [&](const auto own, const auto first, const auto second) ACFAST_LAMBDA {
+      for_each_mode<2>(span, [&](auto lanes, Index i, Index w) ACFAST_LAMBDA {
+        const auto x = own(lanes, i, w);
+        add_squares(squares[0], x), add_squares(squares[1], first(lanes, i, w)),
+            add_squares(squares[2], second(lanes, i, w));
+        lanes.store(error + i, x);
       });
-      totals.estimate[e] += total(squares);
-    }
+    };
+    sums_.with_estimates(m.weights, m.vectors + span.begin, add_up);
+    ACFAST_UNROLL
+    for (int e = 0; e < Program::estimates; ++e) totals.estimate[e] += total(squares[e]);
   }
 
   void project(const Member<T>& m, Span span, ModalTotals& totals) const {
@@ -141,19 +104,23 @@ class Parts {
   }
 
  private:
-  // Calls `visit(i, lanes, sum)` for mode i of a span.
-  template <class Sum, class Visit>
-  ACFAST_INLINE void for_each_sum(const Sum& sum, const Member<T>& m, Span span, Visit visit) const {
-    const Index run = at.folding.folds() ? at.folding.size[0] : span.size;
-    for (Index first = 0; first < span.size; first += run)
-      sum.for_each(m.weights + at.folding(span.begin + first), m.vectors + span.begin + first, run,
-                   [=](Index i, auto lanes, auto x) ACFAST_LAMBDA { visit(first + i, lanes, x); });
+  // Calls `visit(lanes, offset in the span, offset in the weights)`, for so many `Registers` where they fit.
+  template <int Registers, class Visit>
+  ACFAST_INLINE void for_each_mode(Span span, Visit visit) const {
+    constexpr int W = width<T>, N = Registers * W;
+    const Folding& folding = at.folding;
+    const Index run = folding.folds() ? folding.size[0] : span.size, row = span.begin / run,
+                ny = folding.size[1];
+    for (Index first = 0, y = row % ny, z = row / ny; first < span.size; first += run) {
+      const Index end = first + run, shift = (folding.folds() ? folding.row(y, z) * run : span.begin) - first;
+      if (++y == ny) y = 0, ++z;
+      Index i = first;
+      for (; i + N <= end; i += N) visit(Lanes<T, N>{}, i, i + shift);
+      for (; i < end; i += W) visit(Lanes<T>{int(std::min<Index>(W, end - i))}, i, i + shift);
+    }
   }
 
-  T scale_;
-  AnyPotential<T> F_;
-  LocatedSum<T, StageGroupings> stage_[Program::max_stages];
-  LocatedSum<T, EstimateGroupings> estimate_[Program::estimates];
+  Sums<T> sums_;
 };
 
 // Takes the lines of one bundle through all stages, while they are in the cache.
@@ -164,7 +131,6 @@ template <class T>
 class BundleStep {
   using V = typename Bundle<T>::V;
   static constexpr Index half = width<T>;
-  static constexpr double most_ratio = 64;
 
  public:
   // `scratch` has room for the lines, `apart` from each other.
@@ -197,10 +163,8 @@ class BundleStep {
                      out = consecutive_ ? in_place(stage.nonlinear) : in_scratch();
     in_pairs_or_halves([&](Index first, Index count) {
       bundle_.load(some(modes, first, count), Space::modes);
-      const Seen<V> seen = paired_ || parts_.measures_stage(s)
-                               ? parts_.template react<true>(stage, bundle_, some(recorded, first, count))
-                               : parts_.template react<false>(stage, bundle_, some(recorded, first, count));
-      if (paired_ && !alike(seen)) return false;
+      const Seen<V> seen = parts_.react(s, paired_, bundle_, some(recorded, first, count));
+      if (paired_ && !in_all_pairs([&](int a, int b) { return seen.can_bear(a, b); })) return false;
       bundle_.store(some(out, first, count), Space::modes);
       if (parts_.measures_stage(s)) note(&ModalTotals::state, seen.state, first, count);
       return true;
@@ -220,7 +184,7 @@ class BundleStep {
     }
     const auto squares = [&](Index k) { return totals_[k].variation + totals_[k].mean * totals_[k].mean; };
     paired_ = paired_ && in_all_pairs([&](int a, int b) {
-                return within(sqrt(squares(a) + totals_[a].estimate[0]), sqrt(squares(b)));
+                return can_bear(sqrt(squares(a)), sqrt(squares(b) + totals_[b].estimate[0]));
               });
     find_extremes(in_scratch(), &ModalTotals::error);
     const Stage& last = parts_.program.last();
@@ -231,7 +195,7 @@ class BundleStep {
   void find_extremes(const LineSet<T>& modes, Extremes<double> ModalTotals::* where) {
     in_pairs_or_halves([&](Index first, Index count) {
       bundle_.load(some(modes, first, count), Space::modes);
-      note(where, parts_.extremes(bundle_), first, count);
+      note(where, parts_.reaction.extremes(bundle_), first, count);
       return true;
     });
   }
@@ -248,8 +212,6 @@ class BundleStep {
     for (Index first = 0; first < count_; first += half) transform(first, std::min(half, count_ - first));
   }
 
-  static bool within(double size, double other) { return size <= most_ratio * other && std::isfinite(other); }
-
   // Lanes beyond the last line repeat it.
   template <class Test>
   bool in_all_pairs(Test test) const {
@@ -259,12 +221,6 @@ class BundleStep {
       all = all && test(a, b) && test(b, a);
     }
     return all;
-  }
-
-  bool alike(const Seen<V>& seen) const {
-    const V size = seen.state.magnitude(), tolerated = seen.nonlinear + seen.slack;
-    return in_all_pairs(
-        [&](int a, int b) { return within(size[a], size[b]) && within(seen.nonlinear[a], tolerated[b]); });
   }
 
   T* line(Index k) const { return scratch_ + k * apart_; }
@@ -336,13 +292,10 @@ class GridStep {
   }
 
   void react(int s) {
-    const Stage& stage = program_.stage[s];
+    const Layers<T> recorded = packed(std::max(program_.stage[s].points, 0));
     slabs_.across(between_, Space::modes, Space::modes, [&](Bundle<T>& bundle, Index x, Index count) {
-      const LineSet<T> recorded = packed(std::max(stage.points, 0)).columns(x, count);
-      if (parts_.measures_stage(s))
-        note(totals_.state, bundle, count, parts_.template react<true>(stage, bundle, recorded).state);
-      else
-        parts_.template react<false>(stage, bundle, recorded);
+      const auto seen = parts_.react(s, false, bundle, recorded.columns(x, count));
+      if (parts_.measures_stage(s)) note(totals_.state, bundle, count, seen.state);
     });
   }
 
@@ -372,8 +325,8 @@ class GridStep {
   }
 
   void find_extremes(Extremes<double>& extremes) {
-    slabs_.across(between_, Space::modes, Space::points, [&](Bundle<T>& bundle, Index, Index count) {
-      note(extremes, bundle, count, parts_.extremes(bundle));
+    slabs_.across(between_, Space::modes, std::nullopt, [&](Bundle<T>& bundle, Index, Index count) {
+      note(extremes, bundle, count, parts_.reaction.extremes(bundle));
     });
   }
 
@@ -415,55 +368,49 @@ template <class T>
 void StepKernels<T>::runge_kutta(const Launch& launch, const Program& program, const Operands<T>& at,
                                  const WeightCache<T>& cache, StepLengths h, const Potential& potential,
                                  Measures* measures) {
-  const Grid grid = launch.grid.squeezed();
+  ModalStep<T> step{launch.grid.squeezed(), program, at, cache, h, potential, measures, {}};
+  const Grid& grid = step.grid;
   prefer_huge_pages(at.vector.data, at.vector.items * at.vector.item_stride);
-  std::vector<Member<T>> members;
-  members.reserve(launch.members);
-  for (Index m = 0; m < launch.members; ++m) {
-    if (h[m] == 0)
-      rest(at.vector, program.start, m, grid.points(), measures);
-    else
-      members.push_back({m, at.vector(0, m), at.weight(0, m)});
-  }
-  if (members.empty()) return;
-  const Launch moving{launch.grid, Index(members.size()), launch.threads, launch.host};
+  step.members.reserve(launch.members);
+  for (Index m = 0; m < launch.members; ++m)
+    h[m] == 0 ? rest(at.vector, program.start, m, grid.points(), measures) : step.members.push_back(m);
+  const Index count = Index(step.members.size());
+  if (count == 0) return;
 
-  // Weights for a member's own step are made just before it, and those of a line never leave the scratch.
+  if (suits_lanes(step)) return step_in_lanes(launch, step);
+  const Launch moving{launch.grid, count, launch.threads, launch.host};
+
+  // Weights for a member's own step are made just before it.
   const WeightMaker<T> maker(cache.rates, at.folding.modes(), launch.grid.axis[0]);
-  const bool own_steps = cache.rates.data && h.stride > 0, in_scratch = own_steps && grid.ndim == 1;
-  if (!own_steps && cache.lacks(h, 0)) maker.make_all(launch, h, at.weight), cache.note(h, 0);
-  const Index apart = odd_lines<T>(grid.points());
-  const Parts<T> parts(grid, program, at, in_scratch ? apart : at.weight.item_stride, potential, measures);
+  if (h.stride == 0 && cache.lacks(h, 0)) maker.make_all(launch, h, at.weight), cache.note(h, 0);
+  const auto make_weights = [&](Index m, Index share, Index shares) {
+    const Index pieces = maker.pieces();
+    maker.make(m, h[m], at.weight(0, m), at.weight.item_stride, pieces * share / shares,
+               pieces * (share + 1) / shares);
+  };
+  const Parts<T> parts(step);
 
   if (grid.ndim > 1)
     return for_each_member<T>(moving, grid, [&](Slabs<T>& slabs, Index i) {
-      const Index m = members[i].number;
-      if (own_steps && cache.lacks(h, m)) {
-        slabs.for_each([&, n = slabs.count(), pieces = maker.pieces()](int, Index slab, Span) {
-          maker.make(m, h[m], at.weight(0, m), at.weight.item_stride, pieces * slab / n,
-                     pieces * (slab + 1) / n);
-        });
+      const Index m = step.members[i];
+      if (cache.lacks(h, m)) {
+        slabs.for_each([&](int, Index slab, Span) { make_weights(m, slab, slabs.count()); });
         cache.note(h, m);
       }
-      GridStep<T>(parts, slabs, members[i]).run();
+      GridStep<T>(parts, slabs, parts.member(m)).run();
     });
 
   const auto any_size = [](Index) { return 1.0; };  // `BundleStep` judges which lines may be paired
-  for_each_bundle<T>(moving, grid, any_size, [&](Bundle<T>& bundle, Index first, Index count) {
-    const std::span<Member<T>> lines(members.data() + first, count);
-    Buffer<T> storage;
-    T* const scratch = storage.reserve(count * apart * (1 + in_scratch * exponential_weight_count));
-    T* weights = scratch + count * apart;
-    for (Index k = 0; k < count && in_scratch; ++k) {
-      const Index m = lines[k].number;
-      if (k > 0 && cache.rates.member_stride == 0 && h[m] == h[lines[k - 1].number]) {
-        lines[k].weights = lines[k - 1].weights;
-      } else {
-        maker.make(m, h[m], weights, apart, 0, maker.pieces());
-        lines[k].weights = std::exchange(weights, weights + exponential_weight_count * apart);
-      }
+  for_each_bundle<T>(moving, grid, any_size, [&](Bundle<T>& bundle, Index first, Index lines) {
+    Member<T> members[Bundle<T>::lanes];
+    for (Index k = 0; k < lines; ++k) {
+      const Index m = step.members[first + k];
+      if (cache.lacks(h, m)) make_weights(m, 0, 1), cache.note(h, m);
+      members[k] = parts.member(m);
     }
-    BundleStep<T>(parts, bundle, lines, scratch, apart).run();
+    const Index apart = odd_lines<T>(grid.points());
+    Buffer<T> scratch;
+    BundleStep<T>(parts, bundle, std::span(members, lines), scratch.reserve(lines * apart), apart).run();
   });
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "cpu/bundle.h"
@@ -104,12 +105,15 @@ class Slabs {
     return {spare_.reserve(stride * (grid_.points() / layer_)), stride};
   }
 
-  // Calls `visit(thread, number, span)` for each slab.
+  // Calls `visit(thread, number, span)` for each slab. Mirror images, which may share their weights, follow
+  // each other.
   template <class Visit>
   void for_each(Visit visit) {
     team_.split(count(), [&](int thread, Index begin, Index end) {
-      for (Index i = begin; i < end; ++i)
+      for (Index turn = begin; turn < end; ++turn) {
+        const Index i = folded(turn, count());
         visit(thread, i, Span{i * size_, std::min(size_, grid_.points() - i * size_)});
+      }
     });
   }
 
@@ -123,9 +127,9 @@ class Slabs {
   }
 
   // Calls `change(bundle, first column, count)` on all lines along the outermost axis, which it takes `from`
-  // one space `to` another.
+  // one space `to` another. Without that, they are only read.
   template <class Change>
-  void across(Layers<T> member, Space from, Space to, Change change) {
+  void across(Layers<T> member, Space from, std::optional<Space> to, Change change) {
     const int outermost = grid_.ndim - 1;
     const Index capacity = bundles_[0][outermost].capacity();
     team_.split(divide_up(layer_, capacity), [&](int thread, Index begin, Index end) {
@@ -134,7 +138,7 @@ class Slabs {
         const Index count = std::min(capacity, layer_ - x);
         bundle.load(member.columns(x, count), from);
         change(bundle, x, count);
-        bundle.store(member.columns(x, count), to);
+        if (to) bundle.store(member.columns(x, count), *to);
       }
     });
     team_.progress(grid_.points());

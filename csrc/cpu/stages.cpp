@@ -8,11 +8,12 @@ namespace {
 
 constexpr int max_radix = 113;
 
-// Odd radices come last, since the last stage has no twiddles.
+// The last stage has no twiddles. So odd radices come last, and the largest even one before them.
 std::vector<Index> radices(Index n) {
   std::vector<Index> result;
   for (; n % 8 == 0 && n % 32 != 16; n /= 8) result.push_back(8);
   for (; n % 4 == 0; n /= 4) result.push_back(4);
+  std::reverse(result.begin(), result.end());
   for (Index p = 2; n > 1; ++p)
     for (p = p > max_radix ? n : p; n % p == 0; n /= p) result.push_back(p);
   return result;

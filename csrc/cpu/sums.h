@@ -1,113 +1,147 @@
 // Evaluates a combination of vectors and weights along a run of modes.
 #pragma once
 
+#include <span>
+#include <tuple>
+
 #include "core/runge_kutta.h"
 #include "cpu/pack.h"
 
 namespace acfast::cpu {
 
-// A combination whose groups, which each share a weight, have `Sizes` terms. If it is `Plain`, the last group
-// has no weight. With that known, a loop holds the terms in registers, and has no branches.
-template <bool Plain, int... Sizes>
-struct Grouping {
-  static constexpr int terms = (Sizes + ...), groups = sizeof...(Sizes), size[] = {Sizes...};
+// A term's coefficient, and the places in its combination where its weight and its vector first occur.
+struct Term {
+  int weight, vector;  // a negative weight stands for 1
+  double coefficient;
+};
+
+// A combination that the compiler knows. It holds each pointer once, spends no multiplication on a
+// coefficient of 1, and has no branches.
+template <Term... Known>
+struct KnownSum {
+  static constexpr int terms = sizeof...(Known);
+  static constexpr Term known[] = {Known...};
 
   template <class T>
   static bool fits(const Terms<T>& sum) {
     bool fit = sum.terms == terms;
-    for (int g = 0, t = 0; fit && g < groups; t += size[g++]) {
-      fit = (sum.term[t].weight < 0) == (Plain && g == groups - 1);
-      for (int i = 1; i < size[g]; ++i) fit &= sum.term[t + i].weight == sum.term[t].weight;
+    for (int t = 0; fit && t < terms; ++t) {
+      const auto [weight, vector, coefficient] = known[t];
+      fit = (weight < 0 ? sum.term[t].weight < 0
+                        : sum.term[t].weight == sum.term[weight].weight && sum.term[t].weight >= 0) &&
+            sum.term[t].vector == sum.term[vector].vector && sum.term[t].coefficient == coefficient;
     }
     return fit;
   }
 
-  template <class T, class Visit>
-  ACFAST_INLINE static void for_each(const Terms<T>& sum, const T* weights, const T* vectors, Index n,
-                                     Visit visit) {
-    const T *weight[groups], *vector[terms];
-    T coefficient[terms];
+  // Returns the sum as a function of the lanes, and of the offsets in the vectors and in the weights.
+  template <class T>
+  ACFAST_INLINE static auto bind(const Terms<T>& sum, const T* weights, const T* vectors) {
+    const T *weight[terms], *vector[terms];
     ACFAST_UNROLL
     for (int t = 0; t < terms; ++t)
-      vector[t] = vectors + sum.term[t].vector, coefficient[t] = sum.term[t].coefficient;
-    ACFAST_UNROLL
-    for (int g = 0, t = 0; g < groups - Plain; t += size[g++]) weight[g] = weights + sum.term[t].weight;
-    for (Index i = 0; i < n; i += 2 * width<T>) {
-      using V = typename DoubleLanes<T>::V;
-      V total;
-      ACFAST_UNROLL
-      for (int g = 0, t = 0; g < groups; t += size[g++]) {
-        V group = coefficient[t] * V::load(vector[t] + i);
-        ACFAST_UNROLL
-        for (int k = t + 1; k < t + size[g]; ++k) group = group + coefficient[k] * V::load(vector[k] + i);
-        if (g < groups - Plain) group = V::load(weight[g] + i) * group;
-        total = g == 0 ? group : total + group;
-      }
-      visit(i, DoubleLanes<T>{}, total);
-    }
-  }
-};
-
-template <class... Groupings>
-struct AnyOf {
-  static constexpr int count = sizeof...(Groupings);
-
-  // The number of the one that fits, or `count`.
-  template <class T>
-  static int find(const Terms<T>& sum) {
-    int i = 0;
-    (void)((Groupings::fits(sum) || (++i, false)) || ...);
-    return i;
-  }
-
-  template <class Use>
-  ACFAST_INLINE static void with(int number, Use use) {
-    int i = 0;
-    (void)((number == i++ && (use(Groupings{}), true)) || ...);
-  }
-};
-
-// Those of fourth-order exponential schemes, which take most steps. Any other sum is read term by term.
-using StageGroupings =
-    AnyOf<Grouping<true, 1, 1, 1>, Grouping<true, 2, 1, 1, 1>, Grouping<true, 4, 4, 1, 1, 1>>;
-using EstimateGroupings = AnyOf<Grouping<false, 2>, Grouping<false, 3>, Grouping<false, 2, 2>>;
-
-// A combination whose terms name offsets from a member's first weight and vector.
-template <class T, class Common>
-class LocatedSum {
- public:
-  void locate(const Combination& from, Index weight_stride, Index vector_stride) {
-    for (; sum_.terms < from.terms; ++sum_.terms) {
-      const auto [weight, vector, coefficient] = from.term[sum_.terms];
-      sum_.term[sum_.terms] = {weight < 0 ? -1 : weight * weight_stride, vector * vector_stride,
-                               T(coefficient)};
-    }
-    grouping_ = Common::find(sum_);
-  }
-
-  bool empty() const { return sum_.terms == 0; }
-
-  // Calls `visit(i, lanes, sum)` for n modes.
-  template <class Visit>
-  ACFAST_INLINE void for_each(const T* weights, const T* vectors, Index n, Visit visit) const {
-    constexpr int W = width<T>;
-    Index i = 0;
-    Common::with(grouping_, [&](auto grouping) ACFAST_LAMBDA {
-      grouping.for_each(sum_, weights, vectors, i = n - n % (2 * W), visit);
-    });
-    const auto by_terms = [&](auto lanes) ACFAST_LAMBDA {
-      const auto in = [=](const T* array) ACFAST_LAMBDA {
-        return [=](Index offset) ACFAST_LAMBDA { return lanes.load(array + offset); };
-      };
-      visit(i, lanes, sum_.template sum<T>(in(weights + i), in(vectors + i)));
+      weight[t] = weights + std::max<Index>(sum.term[t].weight, 0), vector[t] = vectors + sum.term[t].vector;
+    return [=](auto lanes, Index i, Index w) ACFAST_LAMBDA {
+      return up_to<T, terms - 1>([&](int t) ACFAST_LAMBDA { return lanes.load(weight[t] + w); },
+                                 [&](int t) ACFAST_LAMBDA { return lanes.load(vector[t] + i); });
     };
-    for (; i + 4 * W <= n; i += 4 * W) by_terms(Lanes<T, 4 * W>{});  // these share the cost of reading a term
-    for (; i < n; i += W) by_terms(Lanes<T>{int(std::min<Index>(W, n - i))});
   }
 
  private:
-  Terms<T> sum_;
-  int grouping_;
+  // The terms up to `Last`. Its coefficient, a power of two, is drawn out of all that share its weight.
+  template <class T, int Last, class Weight, class Vector>
+  ACFAST_INLINE static auto up_to(Weight weight, Vector vector) {
+    constexpr Term last = known[Last];
+    constexpr int first = last.weight < 0 ? Last : last.weight;
+    auto group = vector(last.vector);
+    ACFAST_UNROLL
+    for (int t = Last - 1; t >= first; --t)
+      group = group + T(known[t].coefficient / last.coefficient) * vector(known[t].vector);
+    group = last.weight < 0 ? T(last.coefficient) * group : (T(last.coefficient) * weight(first)) * group;
+    if constexpr (first == 0)
+      return group;
+    else
+      return up_to<T, first - 1>(weight, vector) + group;
+  }
+};
+
+// Any other is read term by term.
+struct AnySum {
+  template <class T>
+  ACFAST_INLINE static auto bind(const Terms<T>& sum, const T* weights, const T* vectors) {
+    return [&sum, weights, vectors](auto lanes, Index i, Index w) ACFAST_LAMBDA {
+      const auto in = [=](const T* array) ACFAST_LAMBDA {
+        return [=](Index offset) ACFAST_LAMBDA { return lanes.load(array + offset); };
+      };
+      return sum.template sum<T>(in(weights + w), in(vectors + i));
+    };
+  }
+};
+
+// The sums of ETDRK4, which takes most steps.
+namespace etdrk4 {
+
+using Stages = std::tuple<
+    KnownSum<Term{0, 0, 0.5}, Term{1, 1, 1}, Term{-1, 1, 1}>,
+    KnownSum<Term{0, 0, -1}, Term{0, 1, 1}, Term{2, 0, 0.5}, Term{3, 3, 1}, Term{-1, 3, 1}>,
+    KnownSum<Term{0, 0, -2}, Term{0, 1, 2}, Term{2, 0, 1}, Term{3, 3, 1}, Term{-1, 3, 1}>,
+    KnownSum<Term{0, 0, 4}, Term{0, 1, -4}, Term{0, 2, -4}, Term{0, 3, 4}, Term{4, 0, -3}, Term{4, 1, 2},
+             Term{4, 2, 2}, Term{4, 3, -1}, Term{8, 0, 1}, Term{9, 9, 1}, Term{-1, 9, 1}>>;
+using Error = KnownSum<Term{0, 0, -4}, Term{0, 1, 4}, Term{2, 0, 1}, Term{2, 1, -1}>;
+using FirstDifference = KnownSum<Term{0, 0, -1}, Term{0, 1, 1}>;
+using SecondDifference = KnownSum<Term{0, 0, 1}, Term{0, 1, 1}, Term{0, 2, -2}>;
+
+}  // namespace etdrk4
+
+// The combinations of a program, with terms that name offsets from the first weight and the first vector.
+template <class T>
+class Sums {
+ public:
+  Sums(const Program& program, Index weight_stride, Index vector_stride) {
+    const auto locate = [=](const Combination& from, Terms<T>& sum) {
+      for (const auto [weight, vector, coefficient] : std::span(from.term, from.terms))
+        sum.term[sum.terms++] = {weight < 0 ? -1 : weight * weight_stride, vector * vector_stride,
+                                 T(coefficient)};
+    };
+    for (int s = 0; s < program.stages; ++s) {
+      locate(program.stage[s].sum, stage_[s]);
+      int& i = known_stage_[s] = 0;
+      std::apply([&](auto... known) { return ((known.fits(stage_[s]) || (++i, false)) || ...); },
+                 etdrk4::Stages{});
+    }
+    for (int e = 0; e < Program::estimates; ++e) locate(program.estimate[e], estimate_[e]);
+    knows_estimates_ = etdrk4::Error::fits(estimate_[0]) && etdrk4::FirstDifference::fits(estimate_[1]) &&
+                       etdrk4::SecondDifference::fits(estimate_[2]);
+  }
+
+  // Calls `use(sum, whether it is known)`, with a sum as `bind` returns it.
+  template <class Use>
+  ACFAST_INLINE void with_stage(int s, const T* weights, const T* vectors, Use use) const {
+    const auto use_known = [&](auto... known) ACFAST_LAMBDA {
+      int i = 0;
+      return ((known_stage_[s] == i++ &&
+               (use(known.bind(stage_[s], weights, vectors), std::true_type{}), true)) ||
+              ...);
+    };
+    if (!std::apply(use_known, etdrk4::Stages{}))
+      use(AnySum::bind(stage_[s], weights, vectors), std::false_type{});
+  }
+
+  // Calls `use` with all three.
+  template <class Use>
+  ACFAST_INLINE void with_estimates(const T* weights, const T* vectors, Use use) const {
+    const auto use_as = [&](auto error, auto first, auto second) ACFAST_LAMBDA {
+      use(error.bind(estimate_[0], weights, vectors), first.bind(estimate_[1], weights, vectors),
+          second.bind(estimate_[2], weights, vectors));
+    };
+    knows_estimates_ ? use_as(etdrk4::Error{}, etdrk4::FirstDifference{}, etdrk4::SecondDifference{})
+                     : use_as(AnySum{}, AnySum{}, AnySum{});
+  }
+
+ private:
+  Terms<T> stage_[Program::max_stages], estimate_[Program::estimates];
+  int known_stage_[Program::max_stages];
+  bool knows_estimates_;
 };
 
 }  // namespace acfast::cpu

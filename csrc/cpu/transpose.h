@@ -65,15 +65,15 @@ ACFAST_INLINE void store_chunks(T* const* line, Index i, Register<T> r) {
 #endif
 }
 
-// Calls `move(pointers, lane, i)` for each register of lanes and each chunk of points; the last may overlap.
-template <class T, int Lanes, class Line, class Move>
+// Calls `move(pointers, lane, i)` for each register of lanes and each `Run` of points; the last may overlap.
+template <class T, int Lanes, int Run, class Line, class Move>
 ACFAST_INLINE void for_each_block(Line line, Index n, Move move) {
   for (int lane = 0; lane < Lanes; lane += width<T>) {
     decltype(line(0)) pointers[width<T>];
     ACFAST_UNROLL
     for (int k = 0; k < width<T>; ++k) pointers[k] = line(lane + k);
-    for (Index i = 0; i < n - chunk<T>; i += chunk<T>) move(pointers, lane, i);
-    move(pointers, lane, n - chunk<T>);
+    for (Index i = 0; i < n - Run; i += Run) move(pointers, lane, i);
+    move(pointers, lane, n - Run);
   }
 }
 
@@ -123,7 +123,30 @@ ACFAST_INLINE void store_block(T* const* lines, Index i, Get get) {
   for (int k = 0; k < chunk<T>; ++k) detail::store_chunks(lines + k, i, r[k]);
 }
 
-// The same for complex points, whose imaginary parts lie a register after their real ones.
+// Two chunks of points. Where that fills a register, it takes half the stores, which are what limits this.
+template <class T, class Get>
+ACFAST_INLINE void store_two_blocks(T* const* lines, Index i, Get get) {
+  constexpr int C = chunk<T>;
+  if constexpr (width<T> != 2 * C) {
+    store_block(lines, i, get);
+    store_block(lines, i + C, [&](int k) ACFAST_LAMBDA { return get(C + k); });
+  } else {
+    constexpr auto lower = [](int lane) { return lane / C * 2 * C + lane % C; };
+    constexpr auto upper = [](int lane) { return lane / C * 2 * C + lane % C + C; };
+    using Stored = typename Registers<T, width<T>>::Unaligned;
+    Register<T> a[C], b[C];
+    ACFAST_UNROLL
+    for (int k = 0; k < C; ++k) a[k] = get(k), b[k] = get(C + k);
+    detail::transpose_chunks<T>(a), detail::transpose_chunks<T>(b);
+    ACFAST_UNROLL
+    for (int k = 0; k < C; ++k) {
+      *reinterpret_cast<Stored*>(lines[k] + i) = shuffle<lower>(a[k], b[k]);
+      *reinterpret_cast<Stored*>(lines[C + k] + i) = shuffle<upper>(a[k], b[k]);
+    }
+  }
+}
+
+// A block of complex points, whose imaginary parts lie a register after their real ones.
 template <class T>
 ACFAST_INLINE void load_points(T* const* lines, Index i, Complex<Pack<T>>* x) {
   load_block(lines, i, [&](int k, Register<T> r) ACFAST_LAMBDA { x[k].re.part[0] = r; });
@@ -144,26 +167,28 @@ ACFAST_INLINE void gather(Line line, Index n, Row row) {
       for (Index i = 0; i < n; ++i) row(i)[lane] = line(lane)[i];
     return;
   }
-  detail::for_each_block<T, Lanes>(line, n, [&](const T* const* lines, int lane, Index i) ACFAST_LAMBDA {
-    load_block(lines, i, [&](int k, Register<T> r) ACFAST_LAMBDA {
-      *reinterpret_cast<Register<T>*>(row(i + k) + lane) = r;
-    });
-  });
+  detail::for_each_block<T, Lanes, chunk<T>>(line, n,
+                                             [&](const T* const* lines, int lane, Index i) ACFAST_LAMBDA {
+                                               load_block(lines, i, [&](int k, Register<T> r) ACFAST_LAMBDA {
+                                                 *reinterpret_cast<Register<T>*>(row(i + k) + lane) = r;
+                                               });
+                                             });
 }
 
 // line(lane)[i] = row(i)[lane].
 template <class T, int Lanes, class Line, class Row>
 ACFAST_INLINE void scatter(Line line, Index n, Row row) {
-  if (n < chunk<T>) {
+  if (n < 2 * chunk<T>) {
     for (int lane = 0; lane < Lanes; ++lane)
       for (Index i = 0; i < n; ++i) line(lane)[i] = row(i)[lane];
     return;
   }
-  detail::for_each_block<T, Lanes>(line, n, [&](T* const* lines, int lane, Index i) ACFAST_LAMBDA {
-    store_block(lines, i, [&](int k) ACFAST_LAMBDA {
-      return *reinterpret_cast<const Register<T>*>(row(i + k) + lane);
-    });
-  });
+  detail::for_each_block<T, Lanes, 2 * chunk<T>>(
+      line, n, [&](T* const* lines, int lane, Index i) ACFAST_LAMBDA {
+        store_two_blocks(lines, i, [&](int k) ACFAST_LAMBDA {
+          return *reinterpret_cast<const Register<T>*>(row(i + k) + lane);
+        });
+      });
 }
 
 // Line number `lane` of `count` that lie `stride` apart. Spare lanes repeat the last line.
