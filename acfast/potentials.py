@@ -405,7 +405,8 @@ class Potential(_InTorch):
         if order == 0:
             if not isinstance(values := self.F(u), Tensor) or values.shape != u.shape:
                 raise TypeError(
-                    "F must be made of torch functions, and return a tensor of its argument's shape"
+                    "F must be made of torch functions, and return a tensor of its argument's shape; "
+                    "it is the same function for every member of a batch"
                 )
             return values.to(u)
         if is_intercepted() or (torch.is_grad_enabled() and self._autograd(u.flatten()[:1], 0).requires_grad):

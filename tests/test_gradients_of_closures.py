@@ -4,9 +4,12 @@ The loss is the mean of `u²` at the end. Adaptive runs are compared with centra
 fixed steps with central differences of the same steps.
 """
 
+import math
+
 import numpy as np
 import pytest
 import reference
+import scipy.integrate
 import torch
 from flows import EQUATIONS, SCHEMES, line, waves
 
@@ -126,3 +129,50 @@ def test_the_stabilised_scheme_by_a_start_outside_the_wells(kind, peak):
         return loss(EQUATIONS[kind](1), size * shape, dt=0.25, scheme="stabilised")
 
     assert gradient(run, peak) == pytest.approx(difference(run, peak), rel=1e-4)
+
+
+@pytest.mark.parametrize("amplitude", [0.0, 1e-9])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda t: np.sin(7 * t),
+        lambda t: math.sin(7 * t),
+        lambda t: np.exp(-(((t - 2.5) / 0.02) ** 2)),
+        lambda t: (t > 2.4) * (t < 2.41),
+    ],
+    ids=["wave", "opaque wave", "pulse", "box"],
+)
+def test_a_source_too_weak_to_move_the_field_still_has_its_gradient(shape, amplitude):
+    """At rest in a well, a perturbation decays at the rate 2."""
+    a = torch.tensor(amplitude, dtype=torch.float64, requires_grad=True)
+    equation = ac.AllenCahn(1, source=lambda t, x: a * torch.ones_like(x) * shape(t))
+    ac.simulate(equation, ac.Grid(4, spacing=0.5), torch.ones(4, dtype=torch.float64), 3).u[-1, 0].backward()
+    expected = scipy.integrate.quad(
+        lambda t: shape(t) * math.exp(2 * (t - 3)), 0, 3, points=[2.4, 2.41, 2.5]
+    )[0]
+    assert a.grad.item() == pytest.approx(expected, rel=1e-3)
+
+
+def gradient_at_rest(source, q):
+    q = torch.tensor(q, dtype=torch.float64, requires_grad=True)
+    equation = ac.AllenCahn(1, source=lambda t, x: 1e-4 * source(t, q))
+    u = ac.simulate(equation, ac.Grid(4, spacing=0.5), torch.ones(4, dtype=torch.float64), 3).u
+    return 1e4 * torch.autograd.grad(u[-1, 0], q)[0].item()
+
+
+def test_the_gradient_by_the_time_of_a_kink():
+    """Moving the pulse later by `dq` lets it decay for that much less."""
+    dose = scipy.integrate.quad(
+        lambda t: (1 - abs(t - 2) / 0.3) * math.exp(2 * (t - 3)), 1.7, 2.3, points=[2]
+    )[0]
+    assert gradient_at_rest(lambda t, q: (1 - abs(t - q) / 0.3).clamp(min=0), 2.0) == pytest.approx(
+        2 * dose, rel=2e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "source", [lambda t, q: torch.where(t < q, 1 / q, 0.0), lambda t, q: q if t - q < 0 else 0 * q]
+)
+def test_the_gradient_by_the_time_of_a_jump_is_refused(source):
+    with pytest.raises(RuntimeError, match="jumps at t = 2"):
+        gradient_at_rest(source, 2.0)

@@ -165,3 +165,31 @@ def test_a_steady_source_may_change_its_coordinates_in_place():
         for source in (lambda t, x: x.sub_(0.3), lambda t, x: x - 0.3)
     )
     assert largest_error(changing, plain) < 1e-12
+
+
+@pytest.mark.parametrize(
+    "pulse",
+    [
+        lambda t: np.interp(t, [0, 10, 20, 30, 40, 5050, 5051, 5070, 5071], [0, 0, 0, 0, 0, 0, 3, 3, 0]),
+        lambda t: 3 * (np.heaviside(t - 5050, 0.5) - np.heaviside(t - 5070, 0.5)),
+        lambda t: np.select([t < 5050, t < 5070], [0.0, 3.0], 0.0),
+        lambda t: np.piecewise(t, [t > 5050, t > 5070], [3.0, lambda s: 0 * s]),
+        lambda t: np.sum(np.array([-3, 3]) * np.exp(-(((t - np.array([1010.0, 5060])) / 2) ** 2))),
+    ],
+    ids=["interp", "heaviside", "select", "piecewise", "sum"],
+)
+def test_a_pulse_in_numpys_schedules_is_found(pulse):
+    run = ac.simulate(ac.AllenCahn(1, source=lambda t, x: pulse(t)), line(4), -np.ones(4), 1e6)
+    assert run.u[-1] == pytest.approx(1, abs=1e-4)
+
+
+def test_a_slow_ramp_of_a_uniform_field_takes_long_steps():
+    run = ac.simulate(ac.AllenCahn(1, source=lambda t, x: 2e-4 * t), line(4), np.ones(4), 3e4)
+    assert run.u[-1] == pytest.approx(2, abs=1e-4)
+    assert run.steps < 1000
+
+
+@pytest.mark.parametrize("variables", [("x", "y"), ("s", "x", "t")])
+def test_a_formula_must_take_the_time_first(variables):
+    with pytest.raises(ValueError, match="time first"):
+        ac.simulate(ac.AllenCahn(1, source=ac.data.Formula("x", variables)), line(4), np.ones(4), 1)

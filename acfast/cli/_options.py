@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -166,6 +167,10 @@ def grid(
             raise ValueError("--spacing needs --shape")
         box = ac.Grid([1] * (ndim(options) or _axes_in_formulas(options)), bounds, bc)
         shape = resolving_shape(equation, [high - low for low, high in box.bounds])
+        if math.prod(shape) > 2**40:
+            raise ValueError(
+                f"interfaces this thin need the shape {shape} on {box.bounds}; are --bounds in the units of --eps?"
+            )
     if options.ndim and len(shape) != options.ndim:
         shape = tuple(shape) * options.ndim
         if len(shape) != options.ndim:

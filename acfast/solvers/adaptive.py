@@ -38,7 +38,8 @@ class Adaptive(Integrator):
         self._controller = Controller(len(u), system.shares_time)
         self._columns, self._intervals = Dials.columns_of(self._controller), itertools.count()
         self._landmarks = itertools.chain(system.landmarks(request.t_start, request.t_end), [math.inf])
-        self._landmark = -math.inf
+        # Derivatives change no faster than the last stretch between two landmarks, which began at the origin.
+        self._origin = self._passed = self._landmark = request.t_start
         with self._planning(self._cohorts.everyone) as (planner, dials):
             planner.begin(system, u, dials)
 
@@ -65,7 +66,11 @@ class Adaptive(Integrator):
         with torch.no_grad():
             while start < end:
                 while self._landmark <= start:
-                    self._landmark = next(self._landmarks)
+                    self._origin, self._passed, self._landmark = (
+                        self._passed,
+                        self._landmark,
+                        next(self._landmarks),
+                    )
                 stop = min(self._landmark, end)
                 self._cover(start, stop, listener, None if resting is None else (stop - start) * resting)
                 start = stop
@@ -74,7 +79,7 @@ class Adaptive(Integrator):
     def _cover(self, start: float, end: float, listener: Listener, elapsed: Values = None) -> None:
         """Take each member to `end`, from `start` and any time that has `elapsed` since."""
         system, controller, span = self._system, self._controller, end - start
-        controller.start, controller.span, controller.age = start, span, start - self._planner.request.t_start
+        controller.start, controller.span, controller.age = start, span, start - self._origin
         controller.begin(next(self._intervals) % 8 == 0)
         if elapsed is not None:
             self._columns["elapsed"][:] = elapsed
@@ -134,7 +139,7 @@ class Adaptive(Integrator):
                 else planner.limit(system, u, dials, start)
             )
             if self._wants_tangents():
-                planner.follow_tangents(system, u, dials, start, span)
+                planner.follow_tangents(system, u, dials, self._controller.age, span)
         if count(is_lost):
             raise self._breakdown(
                 members[self._controller.worst if system.shares_time else np.argmax(is_lost)]

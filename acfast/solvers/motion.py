@@ -27,15 +27,21 @@ class Motion(MemberState):
     def starting(cls, u: Tensor, t: float) -> "Motion":
         return cls(_sample_of(u), filled(len(u), t), filled(len(u), 0.0))
 
-    def look(self, u: Tensor, t: Values, extent: Values) -> tuple[Values, Values]:
-        """The largest change at any point since the last look, which is at most 1, and the time since then."""
+    def look(self, u: Tensor, t: Values, extent: Values, level: Values = 0.0) -> tuple[Values, Values]:
+        """The largest change at any point since the last look, which is at most 1, and the time since then.
+
+        A field that has moved further than its `extent` drifts as a whole, and counts against its `level`.
+        """
         sample = _sample_of(u)
         moved = sample - self.sample
         sizes, points = np.abs(moved), moved.shape[1]
         most, duration = flat(sizes.max(1)), t - self.t
         # A uniform change moves no interface.
         squares = abs(flat(np.vecdot(moved, moved) - moved.sum(1) ** 2 / points))
-        typical, size = squares / (flat(sizes.sum(1)) + 1e-300), maximum(most, extent) + 1e-300
+        typical, size = (
+            squares / (flat(sizes.sum(1)) + 1e-300),
+            where(most > extent, maximum(most, level), extent) + 1e-300,
+        )
         self.sample, self.t, self.distance = sample, t, self.distance + typical / size
         return most / size, duration
 

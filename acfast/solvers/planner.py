@@ -95,7 +95,9 @@ class Planner(MemberState):
         """Plan the next burst, in an interval of time from `start`. Say which members get nowhere."""
         tolerance, stiffness = self.tolerance, system.stiffness(u)
         t, h, attempts = start + dials["elapsed"], dials["h"], dials["attempts"]
-        change, duration = self.motion.look(u, t, maximum(stiffness.extent, tolerance.atol / tolerance.rtol))
+        change, duration = self.motion.look(
+            u, t, maximum(stiffness.extent, tolerance.atol / tolerance.rtol), stiffness.size
+        )
         tolerance.change, tolerance.distance = change / attempts, self.motion.distance
         tolerance.review(stiffness)
         # A lone explicit scheme has no other to wait for.
@@ -118,9 +120,9 @@ class Planner(MemberState):
         dials.set(budget=maximum(dials["budget"], 2.0))
         return self._rescue(system, u, start + dials["elapsed"], stiffness, dials)
 
-    def follow_tangents(self, system: System, u: Tensor, dials: Dials, start: float, span: float) -> None:
+    def follow_tangents(self, system: System, u: Tensor, dials: Dials, age: float, span: float) -> None:
         """Keep implicit steps short beside the growth of any derivative, as on a saddle, where the field shows none."""
-        age = start + dials["elapsed"] - self.request.t_start
+        age = age + dials["elapsed"]
         h, is_too_long = (
             minimum(maximum(dials["moment"], 3 * dials["growth"] * age), span),
             self._is_implicit(),

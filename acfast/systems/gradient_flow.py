@@ -18,7 +18,7 @@ from acfast.grid import Grid
 from acfast.ops.modes import TRANSFORM, wall_modes
 from acfast.potentials import BulkEnergy
 from acfast.systems import newton
-from acfast.systems.base import Kernels, Outlook, Record, Splitting, SolvedStage, Stiffness, System
+from acfast.systems.base import Kernels, Outlook, Record, SolvedStage, Splitting, Stiffness, System
 from acfast.systems.equilibria import StationaryPoints
 from acfast.systems.hessian import Hessian, MassTerm, probe_like
 from acfast.systems.kernels import kernels_of

@@ -16,27 +16,32 @@ from acfast.systems.bounds import ONE, TWO, ZERO, Bounds, exactly, hull, select
 class Undecided(Exception):
     """A Python branch may go both ways within the interval."""
 
-    def __init__(self, split: float | None) -> None:
-        self.split = split
+    def __init__(self, test: "Interval") -> None:
+        self.test = test
 
 
 @dataclass(frozen=True, eq=False)
 class Interval:
     """A quantity over an interval of time, in forward-mode differentiation. Truth values are 0 and 1.
 
-    It takes Python's operators, and the functions of torch and NumPy in `RULES`. All else raises an exception.
+    It takes Python's operators, and the functions of torch and NumPy in `RULES` and `COMPOSITES`. All else raises
+    an exception.
 
     Attributes:
         value: Bounds on the quantity.
         slope: Bounds on its time derivative. A jump is an infinite slope of its own sign.
         jumps: Whether it may jump at a time that all points share.
         split: A guess at the share of the interval after which it jumps or turns.
+        is_learned: Whether it depends on a tensor that needs gradients.
+        jump_moves: Whether the time of its jump does.
     """
 
     value: Bounds
     slope: Bounds = ZERO
     jumps: bool = False
     split: float | None = None
+    is_learned: bool = False
+    jump_moves: bool = False
 
     @staticmethod
     def time(start: float, end: float) -> "Interval":
@@ -46,16 +51,18 @@ class Interval:
     def of(value: Any) -> "Interval":
         if isinstance(value, Interval):
             return value
-        return Interval(hull(torch.as_tensor(value, dtype=torch.float64).detach()))
+        if is_learned := torch.is_grad_enabled() and getattr(value, "requires_grad", False):
+            value = value.where(value != 0, 1.0)  # `without_zeros` in sensitivity.py gives the reason
+        return Interval(hull(torch.as_tensor(value, dtype=torch.float64).detach()), is_learned=is_learned)
 
     def __bool__(self) -> bool:
         truth = _truth(self)
         if truth.value.low != truth.value.high:
-            raise Undecided(truth.split)
+            raise Undecided(replace(truth, jump_moves=self.jump_moves))
         return bool(truth.value.low)
 
     def __getattr__(self, name: str) -> Callable[..., "Interval"]:
-        if name not in RULES:
+        if name not in RULES and name not in COMPOSITES:
             raise AttributeError(f"an interval has no {name}")
         return lambda *args, **kwargs: self.__torch_function__(
             getattr(Tensor, name), (), (self, *args), kwargs
@@ -83,6 +90,8 @@ class Interval:
 
 def apply(name: str, *args: Any, **kwargs: Any) -> Interval:
     """The rule of that name, whose result inherits the jumps and the split of its operands."""
+    if name in COMPOSITES:
+        return COMPOSITES[name](*args, **kwargs)
     if name not in RULES:
         raise TypeError(f"{name} is not defined for intervals")
     operands = [None if a is None else Interval.of(a) for a in args]
@@ -90,7 +99,12 @@ def apply(name: str, *args: Any, **kwargs: Any) -> Interval:
     result = RULES[name](*operands, **options)
     parts = [part for part in (*operands, *options.values(), result) if part is not None]
     split = next((part.split for part in parts if part.split is not None), None)
-    return Interval(result.value, result.slope, any(part.jumps for part in parts), split)
+    is_learned, inherits_a_jump = (
+        any(part.is_learned for part in parts),
+        any(part.jumps for part in parts[:-1]),
+    )
+    moves = any(part.jump_moves for part in parts) or (is_learned and result.jumps and not inherits_a_jump)
+    return Interval(result.value, result.slope, inherits_a_jump or result.jumps, split, is_learned, moves)
 
 
 def _crossings(a: Interval, level: float, period: float = math.inf) -> Tensor:
@@ -248,6 +262,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "and bitwise_and logical_and": lambda a, b: (a != 0) * (b != 0),
     "or bitwise_or logical_or": lambda a, b: (a != 0).maximum(b != 0),
     "invert bitwise_not logical_not": lambda a: 1 - (a != 0),
+    "heaviside": lambda a, at_zero: (a > 0) * (1 - at_zero) + (a >= 0) * at_zero,
     "sign": lambda a: _step(a, torch.sign),
     "floor": lambda a: _step(a, torch.floor, period=1),
     "ceil": lambda a: _step(a, torch.ceil, period=1),
@@ -276,6 +291,55 @@ _RULES: dict[str, Callable[..., Any]] = {
 }
 RULES = {name: rule for names, rule in _RULES.items() for name in names.split()}
 """Each rule under its names in Python, torch and NumPy."""
+
+
+def _interp(a: Interval, knots: Any, values: Any) -> Interval:
+    """One ramp for each piece of the table that the interval touches."""
+    knots, values = np.asarray(knots, float), np.asarray(values, float)
+    first = max(int(np.searchsorted(knots, float(a.value.low.min()), "right")) - 1, 0)
+    last = min(int(np.searchsorted(knots, float(a.value.high.max()))), len(knots) - 1)
+    if last - first > 4:  # too many ramps to add up, so only their extremes count
+        heights = torch.from_numpy(values[first : last + 1].copy())
+        slopes = (heights.diff() / torch.from_numpy(np.diff(knots[first : last + 1]))).nan_to_num()
+        return replace(a, value=hull(*heights.aminmax()), slope=hull(ZERO.low, *slopes.aminmax()) * a.slope)
+    total = Interval.of(values[first])
+    for i in range(first, last):
+        width = float(knots[i + 1] - knots[i])
+        ramp = ((a - float(knots[i])) / width).clamp(0, 1) if width else a >= float(knots[i])
+        total = total + ramp * float(values[i + 1] - values[i])
+    return total
+
+
+def _select(tests: Any, choices: Any, default: Any = 0.0) -> Interval:
+    for test, choice in reversed(list(zip(tests, choices, strict=True))):
+        default = apply("where", test, choice, default)
+    return default
+
+
+def _piecewise(a: Interval, tests: Any, pieces: Any) -> Interval:
+    """Unlike in `select`, the last test that holds decides."""
+    values = [piece(a) if callable(piece) else piece for piece in pieces]
+    return _select(tests[::-1], values[: len(tests)][::-1], *values[len(tests) :])
+
+
+def _sum(a: Interval, axis: Any = None, dim: Any = None) -> Interval:
+    shape = torch.broadcast_shapes(a.value.low.shape, a.value.high.shape)
+    over = dim if axis is None else axis
+    value, slope = (
+        Bounds(b.low.expand(shape).sum(over), b.high.expand(shape).sum(over)) for b in (a.value, a.slope)
+    )
+    return replace(
+        a, value=value, slope=slope, jumps=a.jumps or not bool((slope.high - slope.low).isfinite().all())
+    )
+
+
+COMPOSITES: dict[str, Callable[..., Interval]] = {
+    "interp": _interp,
+    "select": _select,
+    "piecewise": _piecewise,
+    "sum": _sum,
+}
+"""The functions that also take tables, lists or axes."""
 
 for _name in ["pos", "neg", "abs", "invert", "lt", "le", "gt", "ge", "eq", "ne"]:
     setattr(Interval, f"__{_name}__", lambda *args, name=_name: apply(name, *args))

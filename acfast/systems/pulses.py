@@ -7,6 +7,7 @@ import bisect
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,14 @@ def landmarks(source: SourceFunction, coords: Sequence[Tensor], start: float, en
 def is_constant(source: SourceFunction, coords: Sequence[Tensor], start: float, end: float) -> bool:
     """Whether the source is proven not to depend on `t` from `start` to `end`, which may be infinite."""
     return _varies_by_at_most(0.0, source, coords, start, end)
+
+
+def jump_moves(source: SourceFunction, coords: Sequence[Tensor], before: float, after: float) -> bool:
+    """Whether the time of a jump between those two depends on a tensor that needs gradients."""
+    try:
+        return _enclose(source, coords, before, after).jump_moves
+    except _Opaque:
+        return False
 
 
 def settling_time(source: SourceFunction, coords: Sequence[Tensor]) -> float | None:
@@ -202,7 +211,7 @@ def _enclose(source: SourceFunction, coords: Sequence[Tensor], start: float, end
     try:
         return _call(source, coords, Interval.time(start, end))
     except Undecided as branch:
-        return Interval(EVERYTHING, EVERYTHING, jumps=True, split=branch.split)
+        return replace(branch.test, value=EVERYTHING, slope=EVERYTHING, jumps=True)
     except Exception as error:
         raise _Opaque from error
 

@@ -3,6 +3,9 @@
 import abc
 import copy
 import hashlib
+import heapq
+import itertools
+import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +16,9 @@ from torch import Tensor
 
 from acfast._arrays import as_tensor
 from acfast._members import Indices, Values
-from acfast._tracing import as_numpy, is_tracked
+from acfast._tracing import as_numpy, is_intercepted, is_tracked
 from acfast.systems import pulses
+from acfast.systems.sensitivity import resolving_times, without_zeros
 
 _KEPT_BYTES = 2**28  # of values that could be computed again, in all the records of one run
 
@@ -90,10 +94,16 @@ class Constant(Source):
 
 class _Varying(Source):
     def __init__(self, function: Function) -> None:
-        self._function = function
+        self._function, self._searched = function, [function.call]
+
+    def is_constant_between(self, start: float, end: float) -> bool:
+        return all(pulses.is_constant(call, self._function.coords, start, end) for call in self._searched)
 
     def landmarks(self, start: float, end: float) -> Iterator[float]:
-        return pulses.landmarks(self._function.call, self._function.coords, start, end)
+        times = heapq.merge(
+            *(pulses.landmarks(call, self._function.coords, start, end) for call in self._searched)
+        )
+        return (t for t, _ in itertools.groupby(times))
 
     def final_form(self) -> tuple[float, Source]:
         if (t := pulses.settling_time(self._function.call, self._function.coords)) is None:
@@ -126,6 +136,8 @@ class Taped(_Varying):
         super().__init__(function)
         self._may_be_random, self._records = may_be_random, torch.is_grad_enabled() or is_tracked()
         self._tape: dict[tuple[float, float], Tensor | bytes] = {}
+        self._moving_jump: float | None = None
+        self._searched += [without_zeros(function.call)] * self._records
         self._budget, self._has_own_generator, self.is_random = _KEPT_BYTES, False, False
         self._start, self._step = t, {t: self.peek(t)}
         self.begin_step(t)
@@ -160,6 +172,16 @@ class Taped(_Varying):
             self._tape[self._start, t] = self._entry(values)
         return values.detach()
 
+    def landmarks(self, start: float, end: float) -> Iterator[float]:
+        for stop in itertools.chain(super().landmarks(start, end), [end]):
+            if self._records and stop == math.nextafter(start, end):
+                if pulses.jump_moves(self._searched[-1], self._function.coords, start, stop):
+                    self._moving_jump = stop
+            elif self._records and not is_intercepted():
+                yield from resolving_times(self.peek, start, stop)
+            if (start := stop) < end:
+                yield stop
+
     def first_values(self) -> Tensor:
         return self._step[self._start]
 
@@ -167,8 +189,17 @@ class Taped(_Varying):
         tape, self._tape = self._tape, {}
         kept = [key for key, entry in tape.items() if isinstance(entry, Tensor)]
         values: list[Any] = [tape.pop(key) for key in kept]
-        function = self._function
-        return values, lambda *values: _Replayed(function, tape | dict(zip(kept, values, strict=True)))
+        function, jump = self._function, self._moving_jump
+
+        def replay(*values: Tensor) -> Source:
+            if jump is not None:
+                raise RuntimeError(
+                    f"the source jumps at t = {jump:g}, a time that depends on a tensor which needs gradients, and "
+                    "autograd does not see a jump move; smooth it, as with a sigmoid, or detach that time"
+                )
+            return _Replayed(function, tape | dict(zip(kept, values, strict=True)))
+
+        return values, replay
 
     def _entry(self, values: Tensor) -> Tensor | bytes:
         """The values; or once those have taken much memory, their digest, if they can be computed again."""
@@ -207,14 +238,19 @@ class _Replayed(Source):
 
 def source_for(function: Function, start: float, end: float, may_be_random: bool) -> Source:
     """The simplest form that `function` takes in a run from `start` to `end`."""
-    source: Source
+    source: _Varying
+    names = getattr(function.call, "variables", ()) if getattr(function.call, "is_pure", False) else ()
+    if names and (names[0] in ("x", "y", "z") or "t" in names[1:]):
+        raise ValueError(
+            f"a source takes the time first, as in the variables ('t', 'x', 'y', 'z'), not {names}"
+        )
     if getattr(function.call, "is_pure", False) and not (first := function(start)).requires_grad:
         source = Pure(function)
     elif (source := Taped(function, start, may_be_random)).is_random:
         return source
     else:
         first = source.first_values()
-    return Constant(first) if pulses.is_constant(function.call, function.coords, start, end) else source
+    return Constant(first) if source.is_constant_between(start, end) else source
 
 
 def _shared(t: Values) -> float:

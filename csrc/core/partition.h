@@ -10,7 +10,7 @@ namespace acfast {
 
 // At most zero in every row of a diagonally dominant system.
 template <class T>
-ACFAST_INLINE T off_diagonal_excess(const Equation<T>& e) {
+ACFAST_INLINE T off_diagonal_excess(const MatrixRow<T>& e) {
   return abs(e.lower) + abs(e.upper) - abs(e.diagonal);
 }
 
@@ -20,7 +20,7 @@ struct Eliminated {
   T before = -1, next = 0, rhs = 0;  // at first the statement L - L = 0
 
   // The same for the following row.
-  ACFAST_INLINE Eliminated then(const Equation<T>& e) const {
+  ACFAST_INLINE Eliminated then(const MatrixRow<T>& e) const {
     const T inverse = 1 / (e.diagonal - e.lower * next);
     return {-e.lower * before * inverse, e.upper * inverse, (e.rhs - e.lower * rhs) * inverse};
   }
@@ -41,14 +41,14 @@ struct Expressed {
 
 // The equation for a part's last unknown, from its last row and the first unknown of the next part.
 template <class T>
-ACFAST_INLINE Equation<T> coupling(const Eliminated<T>& row, const Expressed<T>& next) {
+ACFAST_INLINE MatrixRow<T> coupling(const Eliminated<T>& row, const Expressed<T>& next) {
   return {row.before, 1 + row.next * next.before, row.next * next.last, row.rhs - row.next * next.constant};
 }
 
 // `own` without its neighbours' unknowns, and so reaching twice as far.
 template <class T>
-ACFAST_INLINE Equation<T> reduced(const Equation<T>& below, const Equation<T>& own,
-                                  const Equation<T>& above) {
+ACFAST_INLINE MatrixRow<T> reduced(const MatrixRow<T>& below, const MatrixRow<T>& own,
+                                   const MatrixRow<T>& above) {
   const T down = -own.lower / below.diagonal, up = -own.upper / above.diagonal;
   return {down * below.lower, own.diagonal + down * below.upper + up * above.lower, up * above.upper,
           own.rhs + down * below.rhs + up * above.rhs};

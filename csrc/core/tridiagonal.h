@@ -10,7 +10,7 @@ namespace acfast {
 
 // lower x[i-1] + diagonal x[i] + upper x[i+1] = rhs
 template <class V>
-struct Equation {
+struct MatrixRow {
   V lower, diagonal, upper, rhs;
 };
 
@@ -73,7 +73,7 @@ class Tridiagonal {
 
   template <class Read>
   ACFAST_INLINE Row inner_row(Read equation, Index p) const {
-    const Equation<V> e = equation(unknown(p));
+    const MatrixRow<V> e = equation(unknown(p));
     const bool reversed = Cyclic && p % 2;
     Row row = {};
     row.entry[0] = reversed ? e.upper : e.lower;
@@ -89,7 +89,7 @@ class Tridiagonal {
     Row row = {};
     if (p >= n_) return row;
     const Index i = unknown(p);
-    const Equation<V> e = equation(i);
+    const MatrixRow<V> e = equation(i);
     const Index below = i > 0 ? position(i - 1) : Cyclic ? position(n_ - 1) : -1;
     const Index above = i < n_ - 1 ? position(i + 1) : Cyclic ? 0 : -1;
     ACFAST_UNROLL

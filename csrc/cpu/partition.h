@@ -9,15 +9,15 @@ namespace acfast::cpu {
 
 // Where `gather` and `scatter` find one member of each of `equations`.
 template <class T, int N>
-ACFAST_INLINE auto rows_of(Equation<Pack<T, N>>* equations, Pack<T, N> Equation<Pack<T, N>>::* member) {
+ACFAST_INLINE auto rows_of(MatrixRow<Pack<T, N>>* equations, Pack<T, N> MatrixRow<Pack<T, N>>::* member) {
   return rows_at(reinterpret_cast<T*>(&(equations->*member)), 4 * N);
 }
 
 // Reads n equations for each lane, from the lines that `lines(array)` gives.
 template <class T, int N, class Array, class Lines>
-ACFAST_INLINE void gather_equations(const Equation<Array>& in, Lines lines, Index n,
-                                    Equation<Pack<T, N>>* equations) {
-  using Row = Equation<Pack<T, N>>;
+ACFAST_INLINE void gather_equations(const MatrixRow<Array>& in, Lines lines, Index n,
+                                    MatrixRow<Pack<T, N>>* equations) {
+  using Row = MatrixRow<Pack<T, N>>;
   gather<T, N>(lines(in.lower), n, rows_of(equations, &Row::lower));
   gather<T, N>(lines(in.diagonal), n, rows_of(equations, &Row::diagonal));
   gather<T, N>(lines(in.upper), n, rows_of(equations, &Row::upper));
@@ -33,20 +33,20 @@ class Partition {
   static constexpr Index least_size = 16 * parts;
 
   // Writes x and returns true, unless the system may need pivoting.
-  bool solve(const Equation<const T*>& in, Index n, bool cyclic, T* x) {
+  bool solve(const MatrixRow<const T*>& in, Index n, bool cyclic, T* x) {
     // The rows that are left over lead the first part, and are taken one by one.
     const Index length = n / parts, lead = n % parts;
     Eliminated<T> leading[parts + 1];
     V excess = 0;  // of the other bands over the diagonal
     for (Index i = 0; i < lead; ++i) {
-      const Equation<T> e{cyclic || i > 0 ? in.lower[i] : 0, in.diagonal[i], in.upper[i], in.rhs[i]};
+      const MatrixRow<T> e{cyclic || i > 0 ? in.lower[i] : 0, in.diagonal[i], in.upper[i], in.rhs[i]};
       if (!(off_diagonal_excess(e) <= 0)) return false;
       leading[i + 1] = leading[i].then(e);
     }
 
     Eliminated<V>*const rows = rows_.reserve(length), last;
     last.before[0] = leading[lead].before, last.next[0] = leading[lead].next, last.rhs[0] = leading[lead].rhs;
-    Equation<V> equations[batch];
+    MatrixRow<V> equations[batch];
     for (Index first = 0; first < length; first += batch) {
       const Index count = std::min<Index>(batch, length - first);
       gather_equations(
@@ -81,7 +81,7 @@ class Partition {
       for (Index i = end - 1; i >= first; --i)
         equations[i - first].rhs = value = i == length - 1 ? ends : rows[i].solve(before, value);
       scatter<T, parts>(rows_at(x + lead + first, length), end - first,
-                        rows_of(equations, &Equation<V>::rhs));
+                        rows_of(equations, &MatrixRow<V>::rhs));
     }
     for (Index i = lead; i > 0; --i) x[i - 1] = leading[i].solve(before[0], x[i]);
     return true;

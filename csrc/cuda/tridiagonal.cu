@@ -16,12 +16,12 @@ template <class T>
 struct Systems {
   Index n, scratch_stride;
   int parts;  // a power of two
-  Equation<Field<const T>> in;
+  MatrixRow<Field<const T>> in;
   Field<T> out;
   T* scratch;
 
   template <bool Cyclic>
-  __device__ Equation<T> row(Index m, Index i) const {
+  __device__ MatrixRow<T> row(Index m, Index i) const {
     return {Cyclic || i > 0 ? in.lower[m][i] : 0, in.diagonal[m][i], Cyclic || i < n - 1 ? in.upper[m][i] : 0,
             in.rhs[m][i]};
   }
@@ -36,13 +36,13 @@ __global__ void __launch_bounds__(max_parts, 1)
   const Index begin = systems.n * part / parts, length = systems.n * (part + 1) / parts - begin;
   const auto rows = reinterpret_cast<Eliminated<T>*>(systems.scratch + m * systems.scratch_stride) + part;
   const auto around = [=](int distance) { return (part + distance) & (parts - 1); };
-  Equation<T>* const equations = shared_memory<Equation<T>>();
+  MatrixRow<T>* const equations = shared_memory<MatrixRow<T>>();
   Expressed<T>* const firsts = reinterpret_cast<Expressed<T>*>(equations + parts);
 
   bool dominant = true;
   Eliminated<T> last;
   for (Index i = 0; i < length; ++i) {
-    const Equation<T> e = systems.template row<Cyclic>(m, begin + i);
+    const MatrixRow<T> e = systems.template row<Cyclic>(m, begin + i);
     dominant &= off_diagonal_excess(e) <= 0;
     rows[i * parts] = last = last.then(e);
   }
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(max_parts, 1)
   firsts[part] = first;
   __syncthreads();
 
-  Equation<T> own = coupling(last, firsts[around(1)]);
+  MatrixRow<T> own = coupling(last, firsts[around(1)]);
   for (int distance = 1; distance < parts; distance *= 2) {
     equations[part] = own;
     __syncthreads();
@@ -100,7 +100,7 @@ bool Kernels<T>::tridiagonal(const Launch& launch, In lower, In diagonal, In upp
   bool* const solved = device.scratch<bool>(members);
   int* const singular = device.scratch<int>(1);
   device.clear(singular, 1);
-  const Index shared = parts * Index(sizeof(Equation<T>) + sizeof(Expressed<T>));
+  const Index shared = parts * Index(sizeof(MatrixRow<T>) + sizeof(Expressed<T>));
   device.launch(cyclic ? partition_kernel<T, true> : partition_kernel<T, false>, {members, parts, shared},
                 systems, solved);
   device.launch(cyclic ? pivoting_kernel<T, true> : pivoting_kernel<T, false>,
