@@ -193,3 +193,12 @@ def test_a_slow_ramp_of_a_uniform_field_takes_long_steps():
 def test_a_formula_must_take_the_time_first(variables):
     with pytest.raises(ValueError, match="time first"):
         ac.simulate(ac.AllenCahn(1, source=ac.data.Formula("x", variables)), line(4), np.ones(4), 1)
+
+
+def test_a_frame_just_after_a_ramp_starts_on_a_field_of_zeros_takes_few_steps():
+    equation = ac.AllenCahn(
+        1, potential=ac.Polynomial([0, 0, 0.5]), source=lambda t, x: np.maximum(t - 2.2, 0)
+    )
+    run = ac.simulate(equation, line(4), np.zeros(4), 2.2 + 1e-8)
+    assert run.u[-1] == pytest.approx(5e-17, rel=1e-3, abs=0)
+    assert run.steps < 100

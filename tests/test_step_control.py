@@ -172,7 +172,7 @@ def test_a_stall_needs_every_sign(change, implicit_h, left, hopeless):
 
 
 def tolerance(distance=0.0, change=1.0):
-    return Tolerance(1e-4, 1e-16, 2, change, distance, 0.0, 0.0, False)
+    return Tolerance(1e-4, 1e-16, 2, change, distance, 0.0, 0.0, 0.0, False)
 
 
 def test_the_tolerance_falls_with_the_distance_and_for_split_schemes_with_the_speed():

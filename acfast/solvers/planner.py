@@ -72,7 +72,7 @@ class Planner(MemberState):
         eps, tableaus = torch.finfo(request.dtype).eps, request.tableaus
         return cls(
             request,
-            Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale, False)),
+            Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale, 0.0, False)),
             Switch(tableaus, filled(len(u), 0), each(*[1.0] * len(tableaus))),
             Motion.starting(u, request.t_start),
             Stall(*each(0.0, 0.0, 0.0, 0.0, math.inf, 0)),
@@ -137,9 +137,11 @@ class Planner(MemberState):
 
     def expect(self, system: System, dials: Dials, start: float, end: float) -> None:
         """Before an interval in which the system depends on time."""
-        self.tolerance.expect(system.forcing_size(end) * minimum(dials["moment"], end - start))
+        tolerance, size = self.tolerance, system.forcing_size(end) * minimum(dials["moment"], end - start)
+        tolerance.expect(size)
+        tolerance.jitter = size * (math.ulp(end) / (end - start))
         resolution = _shared(system, np.max, maximum(self.shortest, 4 * math.ulp(end)))
-        dials.set(absolute=self.tolerance.atol, resolution=resolution)
+        dials.set(absolute=tolerance.atol + tolerance.jitter, resolution=resolution)
 
     def horizon(self, system: System, dials: Dials, span: float) -> float:
         """The elapsed time that all members should reach in about a second, or infinity if that is beyond `span`."""
@@ -177,7 +179,7 @@ class Planner(MemberState):
             variation=switch.of_choice(lambda tableau: tolerance.relative(tableau)[0]),
             range=switch.of_choice(lambda tableau: tolerance.relative(tableau)[1]),
             drift=tolerance.rtol,
-            absolute=tolerance.atol,
+            absolute=tolerance.atol + tolerance.jitter,
             stable=_shared(system, np.min, switch.of_choice(lambda tableau: safe_step(tableau, stiffness))),
             radius=stiffness.radius,
             moment=_shared(system, np.min, share / maximum(stiffness.pace, 1e-300)),

@@ -31,6 +31,7 @@ class Tolerance(MemberState):
         frames: How many frames the run has. Each takes a step, and so adds round-off, however short it is.
         change: That in a step of late. With `distance`, it is as `Motion` counts it.
         largest: The size at which the round-off of a member has arisen.
+        jitter: The error that the round-off of the time itself puts into a step, through the source.
         is_coarse: Whether float32 is too coarse for it at present.
     """
 
@@ -41,6 +42,7 @@ class Tolerance(MemberState):
     distance: Values
     atol: Values
     largest: Values
+    jitter: Values
     is_coarse: Values
 
     def review(self, stiffness: Stiffness) -> None:
