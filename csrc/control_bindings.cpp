@@ -46,7 +46,7 @@ class Controller {
 
   // No step crosses the `horizon`, which is a time since `start`.
   double start = 0, span = 0, horizon = INFINITY;
-  double age = 0;  // that of the run at `start`
+  double age = 0;  // that of the derivatives at `start`
   bool tangents = false;
   std::int64_t worst = 0;
 

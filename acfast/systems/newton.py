@@ -53,7 +53,7 @@ class StageEquation:
         u = flow.inside(u)
         if flow.operator.conserves_mean:
             second = near.hessian.second if near else flow.potential.derivative(u, 2)
-            u = flow.inside(u.addcmul(self.compliance(second), mean(self._anchor - u)))
+            u = self._with_the_mean(u, self.compliance(second))
         mu, second = self._mu(u), flow.potential.derivative(u, 2)
         excess = residual = self._balanced(mass(u - self._anchor) + mu - self._drive, second)
         if self._is_bounded:
@@ -88,6 +88,15 @@ class StageEquation:
         if self.flow.operator.conserves_mean:
             error = error + mean(point.u - self._anchor).abs() * self._is_bounded
         return error
+
+    def _with_the_mean(self, u: Tensor, compliance: Tensor) -> Tensor:
+        """What the edge of the domain cuts off goes to the points that still have room."""
+        inside = self.flow.inside(u := u.addcmul(compliance, mean(self._anchor - u)))
+        if not self._is_bounded or torch.equal(inside, u):
+            return inside
+        (low, high), lack = self.flow.potential.domain, mean(u - inside)
+        shares = compliance * (high - inside).where(lack > 0, inside - low).nan_to_num(posinf=1.0)
+        return self.flow.inside(inside.addcmul(shares / mean(shares), lack))
 
     def _mu(self, u: Tensor) -> Tensor:
         return ops.chemical_potential(u, self.flow.grid, self.flow.eps, self.flow.potential)

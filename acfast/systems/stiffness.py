@@ -24,9 +24,8 @@ _SAMPLES = np.linspace(0, 1, 17)
 
 def stiffness_near(flow: "GradientFlow", u: Tensor) -> Stiffness:
     low, high = (flat(on_host(end)) for end in _extremes(u))
-    second = flow.potential.derivative(
-        np.multiply.outer(low, 1 - _SAMPLES) + np.multiply.outer(high, _SAMPLES), 2
-    )
+    values = np.multiply.outer(low, 1 - _SAMPLES) + np.multiply.outer(high, _SAMPLES)
+    second = np.asarray(flow.potential.derivative(values, 2))
     least, most = flat(second.min(-1)), flat(second.max(-1))
     # A field in the spinodal soon reaches wells that are about twice as stiff as the spinodal is unstable.
     return _stiffness(flow, low, high, 1.02 * maximum(most, -2 * least), maximum(most, -least), most >= 0)
