@@ -20,7 +20,8 @@ from random_problems import Case
 
 import acfast as ac
 
-SAMPLE = range(50)
+# The last four have a faint variation on a drifting mean, a jump early in an implicit step, and a start at a well.
+SAMPLE = [*range(50), 851, 1471, 906, 1284]
 
 # The error in time: in L2 relative to the field, in L2 relative to its variation about the mean, and at any point
 # relative to the range of the values so far. Each holds until the problem magnifies it tenfold.

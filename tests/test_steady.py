@@ -80,3 +80,12 @@ def test_what_has_no_equilibrium_raises():
         ac.steady_state(ac.AllenCahn(0.1, potential=ac.Polynomial([0, 1])), ac.Grid(16), np.zeros(16))
     with pytest.raises(ValueError, match="does not depend on time"):
         ac.steady_state(ac.AllenCahn(0.1, source=lambda t, x: t), ac.Grid(16), np.zeros(16))
+
+
+@pytest.mark.parametrize(("level", "ripple"), [(0.7, 0), (0.4, 0), (0.4, 1e-3)])
+def test_a_symmetry_about_a_rounded_centre_does_not_keep_a_member_from_rest(level, ripple):
+    """The line is too short for the ripple to grow."""
+    grid = ac.Grid(8, bc="neumann")
+    u0 = (level + ripple * torch.cos(torch.pi * grid.coords()[0])).float()
+    u = ac.steady_state(ac.AllenCahn(1, potential=ac.DoubleWell((0.1, 0.7), 1e-3)), grid, u0)
+    assert (u - level).abs().max() < 1e-7

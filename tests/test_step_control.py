@@ -167,7 +167,7 @@ def test_motion_counts_the_widths_that_a_front_travels_and_not_a_uniform_change(
     [(1e-5, 1e-9, 10, True), (0.1, 1e-9, 10, False), (1e-5, math.inf, 10, False), (1e-5, 1e-9, 0.01, False)],
 )
 def test_a_stall_needs_every_sign(change, implicit_h, left, hopeless):
-    stall = Stall(0.0, 0.0, 0.0, 0.0, math.inf, 0)
+    stall = Stall(0.0, 0.0, 0.0, 0.0, math.inf, 0.0, 0)
     assert any(stall.note(32, change, 32e-9, implicit_h, left) for _ in range(256)) == hopeless
 
 

@@ -54,12 +54,13 @@ def _sample_of(u: Tensor) -> np.ndarray:
 @dataclass
 class Stall(MemberState):
     """Tells a member that gets nowhere. In 2048 attempts it has not changed by its range, it is not gathering speed,
-    implicit steps were no longer than the others, and the end of the run is a billion such steps away.
+    not even implicit steps were much longer than the others, and the end of the run is a billion such steps away.
 
     Attributes:
         attempts: With `change` and `duration`, the sums since the last verdict.
         covered: The duration of the attempts before that.
         implicit_h: The last implicit step since then, or infinity if there was none.
+        longest: The longest mean step between two looks since then.
         rescues: How often its step has vanished since it last moved.
     """
 
@@ -68,6 +69,7 @@ class Stall(MemberState):
     duration: Values
     covered: Values
     implicit_h: Values
+    longest: Values
     rescues: Values
 
     def note(
@@ -77,17 +79,18 @@ class Stall(MemberState):
         self.rescues = where(change > 0.01, 0, self.rescues)
         self.implicit_h = where(implicit_h < math.inf, implicit_h, self.implicit_h)
         self.attempts, self.change = self.attempts + attempts, self.change + change
-        self.duration = self.duration + duration
+        self.duration, self.longest = self.duration + duration, maximum(self.longest, duration / attempts)
         if not count(is_due := self.attempts >= 2048):
             return False
         step = self.duration / self.attempts
-        is_slow = (self.change < 1) & (self.duration <= 2 * self.covered) & (self.implicit_h <= 10 * step)
+        is_slow = (self.change < 1) & (self.duration <= 2 * self.covered)
+        is_slow = is_slow & (maximum(self.implicit_h, self.longest) <= 10 * step)
         self.covered, self.implicit_h = (
             where(is_due, self.duration, self.covered),
             where(is_due, math.inf, self.implicit_h),
         )
-        self.attempts, self.change, self.duration = (
-            where(is_due, 0.0, x) for x in (self.attempts, self.change, self.duration)
+        self.attempts, self.change, self.duration, self.longest = (
+            where(is_due, 0.0, x) for x in (self.attempts, self.change, self.duration, self.longest)
         )
         return is_due & is_slow & (left > 1e9 * step)
 

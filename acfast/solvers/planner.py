@@ -75,7 +75,7 @@ class Planner(MemberState):
             Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale, 0.0, False)),
             Switch(tableaus, filled(len(u), 0), each(*[1.0] * len(tableaus))),
             Motion.starting(u, request.t_start),
-            Stall(*each(0.0, 0.0, 0.0, 0.0, math.inf, 0)),
+            Stall(*each(0.0, 0.0, 0.0, 0.0, math.inf, 0.0, 0)),
             *each(0.0, False),
         )
 

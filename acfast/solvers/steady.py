@@ -87,7 +87,7 @@ def _flow(system: System, u: Tensor, start: float, end: float) -> Adaptive:
 def _settle(system: System, start: Tensor, t: float, eps: float, listener: Listener) -> Tensor:
     """Follow the flow for twice as long each time, until every member rests."""
     flow, symmetries = _flow(system, start, t, math.inf), Symmetries(system, start, eps)
-    u, is_done = start, np.zeros(len(start), bool)
+    u, is_done, is_held = start, np.zeros(len(start), bool), np.zeros(len(start), bool)
     span = 8 / (float(np.max(system.stiffness(start).pace)) or float(np.max(system.stiffness(start).radius)))
     for _ in range(_DOUBLINGS):
         members = np.flatnonzero(~is_done)
@@ -96,23 +96,22 @@ def _settle(system: System, start: Tensor, t: float, eps: float, listener: Liste
         )
         if np.isinf(imbalance).any():
             raise Breakdown(int(members[np.isinf(imbalance)][0]), "grew without bound", t, _NONE)
-        if len(slow := members[imbalance < FAINTEST]):
+        if len(slow := members[(imbalance < FAINTEST) | is_held[members]]):
             part, is_done[slow] = _finish(
                 system_of(system, u, slow), part_of(u, slow), part_of(start, slow), symmetries, slow
             )
             flow.replace(slow, part)
         if is_done.all():
             return flow.field()
-        u, t, span = (
-            flow.advance(t, t + span, listener, resting=is_done),
-            t + span,
-            2 * max(span, math.ulp(t + span)),
-        )
-        if len(
-            members := np.flatnonzero(symmetries.has_any > is_done)
-        ):  # round-off would break them in the end
+        before, u = u, flow.advance(t, t + span, listener, resting=is_done)
+        t, span = t + span, 2 * max(span, math.ulp(t + span))
+        if len(members := np.flatnonzero(symmetries.has_any > is_done)):
+            # Round-off would break a symmetry in the end. But its centre has the round-off of the start, and
+            # may hold a member just beside its equilibrium.
             flow.replace(members, symmetries.project(members, part_of(u, members)))
             u = flow.field()
+            is_still = largest((u - before).abs()) <= torch.finfo(u.dtype).eps * largest(u.abs())
+            is_held = symmetries.has_any & (on_host(is_still).ravel() > 0)
     raise Breakdown(int(np.argmin(is_done)), "was still moving", t, _NONE)
 
 

@@ -20,8 +20,8 @@ _DOUBLE, _SINGLE = (torch.finfo(dtype).eps for dtype in (torch.float64, torch.fl
 @dataclass
 class Tolerance(MemberState):
     """Each member's error is held twice: in the mean square against its variation, and at every point against its
-    range. Both also count the change of its mean in the step. So neither units nor an offset matter, and a tiny
-    perturbation is followed as closely as a large field.
+    range. A uniform error may also be a share of the change of its mean. So neither units nor an offset matter, and
+    a tiny perturbation is followed as closely as a large field.
 
     The error in the place of an interface does not decay, but adds up along its way. So the further a member has
     come, the less it gets for each part of the way. That is an error per unit step, in arc length.

@@ -47,7 +47,8 @@ class StationaryPoints:
         A full step moves them, but blurs them too, by far more than the faint forces on them. So damped steps,
         which only sharpen, come between.
         """
-        size, level = _size(u, start), mean(start)
+        # Even a field that has not moved may be off by the round-off of float32.
+        size, level = _size(u, start) + 1e-6 * largest(u.abs()), mean(start)
         point = self._at(u, level)
         best, least = point.u, (units := _units(point, size))
         active, full, idle = least > _CONVERGED, torch.zeros_like(least, dtype=torch.bool), 0 * least

@@ -15,13 +15,16 @@ struct Tolerance {
   double variation, range, drift;  // relative to each of those measures
   double absolute;
 
-  double in_the_mean(const Measures& step) const { return variation * step.variation + least(step); }
-  double at_a_point(const Measures& step) const { return range * step.range + 8 * least(step); }
-  double least(const Measures& step) const { return drift * step.drift + absolute; }
+  double in_the_mean(const Measures& step) const {
+    return variation * step.variation + drift * step.drift + absolute;
+  }
+  double at_a_point(const Measures& step) const { return range * step.range + 8 * absolute; }
 
   // In units of the tolerance, and infinite if the step failed.
   double error_of(const Measures& step) const {
-    const double mean = step.error / in_the_mean(step), peak = step.peak / at_a_point(step);
+    // A drift excuses only an error that is the same at all points, whose peak is its root mean square.
+    const double uniform = std::min(step.error, 8 * drift * step.drift);
+    const double mean = step.error / in_the_mean(step), peak = (step.peak - uniform) / at_a_point(step);
     return std::isfinite(mean + peak) ? std::max(mean, peak) : INFINITY;
   }
 };
