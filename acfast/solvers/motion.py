@@ -36,8 +36,8 @@ class Motion(MemberState):
         moved = sample - self.sample
         sizes, points = np.abs(moved), moved.shape[1]
         most, duration = flat(sizes.max(1)), t - self.t
-        # A uniform change moves no interface.
-        squares = abs(flat(np.vecdot(moved, moved) - moved.sum(1) ** 2 / points))
+        # A uniform change moves no interface. A dot product would wake BLAS's threads, which then spin on our cores.
+        squares = abs(flat(np.einsum("mi,mi->m", moved, moved) - moved.sum(1) ** 2 / points))
         typical, size = (
             squares / (flat(sizes.sum(1)) + 1e-300),
             where(most > extent, maximum(most, level), extent) + 1e-300,

@@ -83,6 +83,6 @@ class Tolerance(MemberState):
         share = maximum(_JOURNEY * (change + 1e-300) / (self.distance + 1e-300), _LEAST_SHARE)
         rtol = self.rtol * minimum(share / 2, 1.0)
         if tableau.estimate_order > tableau.order:
-            rtol = rtol * minimum(maximum((rtol / 0.02) ** (1 / tableau.order), 0.01), 1.0)
+            rtol = rtol * minimum(maximum((rtol / 0.02) ** (1 / tableau.order), 0.01), 0.2)
         # A loose tolerance asks for the picture as a whole, and not for the moment at which each droplet vanishes.
         return rtol, rtol * maximum(minimum(share, 200 * self.rtol**0.5), 2.0)
