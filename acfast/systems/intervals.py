@@ -305,8 +305,9 @@ def _interp(a: Interval, knots: Any, values: Any) -> Interval:
     total = Interval.of(values[first])
     for i in range(first, last):
         width = float(knots[i + 1] - knots[i])
-        ramp = ((a - float(knots[i])) / width).clamp(0, 1) if width else a >= float(knots[i])
-        total = total + ramp * float(values[i + 1] - values[i])
+        since = apply("sub", a, float(knots[i]))
+        ramp = apply("truediv", since, width).clamp(0, 1) if width else apply("ge", since, 0)
+        total = apply("add", total, apply("mul", ramp, float(values[i + 1] - values[i])))
     return total
 
 
