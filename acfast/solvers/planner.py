@@ -111,8 +111,9 @@ class Planner(MemberState):
         _restart(dials, *self._choose(now))
         self._set(system, stiffness, dials)
         dials.set(attempts=0, spent=0, budget=dials["burst"])
-        # Steps that change neither the field nor the time have vanished too.
-        return is_hopeless | self._rescue(system, u, t, stiffness, dials, 1e-10 * t * (change < 1e-10))
+        # Steps that change neither the field nor the time have vanished too, unless they may be closing in on a jump.
+        least = 1e-10 * t * (change < 1e-10) * system.is_autonomous
+        return is_hopeless | self._rescue(system, u, t, stiffness, dials, least)
 
     def limit(self, system: System, u: Tensor, dials: Dials, start: float) -> Values:
         """Renew the limits of members that have failed twice in a row. Say which get nowhere."""
