@@ -1,6 +1,7 @@
 """The frames of a run as plain data, which is all that the code that writes or draws them needs."""
 
 import dataclasses
+import difflib
 import math
 from typing import Any, Self
 
@@ -23,8 +24,8 @@ class Frames:
 
     Attributes:
         t: The time of each frame, `(frames,)`, in float64.
-        u: The field, `(*batch, frames, *grid.shape)`.
-        energy: Its energy, `(*batch, frames)`.
+        fields: Each field by its name, `(*batch, frames, *grid.shape)`. `run["c"]` is `run.fields["c"]`.
+        energy: Their energy, `(*batch, frames)`, or None if the model has none.
         dt: The step, or None if steps adapted to `rtol`.
         steps: How many steps were taken, if that is known.
         seed: The seed of the initial fields, if the command line or a data set drew them.
@@ -32,7 +33,7 @@ class Frames:
     """
 
     t: Any
-    u: Any
+    fields: dict[str, Any]
     energy: Any
     grid: Grid
     equation: Equation
@@ -45,13 +46,39 @@ class Frames:
 
     def __repr__(self) -> str:
         return (
-            f"{type(self).__name__}(u of shape {tuple(self.u.shape)}, {len(self.t)} frames, "
+            f"{type(self).__name__}({', '.join(self.fields)} of shape {self.shape}, {len(self.t)} frames, "
             f"{self.equation}, {self.grid})"
         )
 
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(name, str) and name in self.fields:
+            return self.fields[name]
+        nearest = "".join(
+            f" (did you mean {n!r}?)" for n in difflib.get_close_matches(str(name), self.fields, 1)
+        )
+        raise KeyError(f"the run has no field {name!r}{nearest}; its fields are {', '.join(self.fields)}")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.fields
+
+    @property
+    def u(self) -> Any:
+        """The field of a model that has only one."""
+        first, *others = self.fields
+        if others:
+            raise AttributeError(
+                f"the run has the fields {', '.join(self.fields)}; choose one, as in run[{first!r}]"
+            )
+        return self.fields[first]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of each field."""
+        return tuple(next(iter(self.fields.values())).shape)
+
     @property
     def batch(self) -> tuple[int, ...]:
-        return tuple(self.energy.shape[:-1])
+        return self.shape[: -self.grid.ndim - 1]
 
     def member(self, index: int) -> Self:
         """One trajectory, counted along the flattened batch axes."""
@@ -63,7 +90,9 @@ class Frames:
             for value in (self.equation.eps, self.equation.mobility)
         )
         equation = dataclasses.replace(self.equation, eps=eps, mobility=mobility)
-        return dataclasses.replace(self, u=self.u[place], energy=self.energy[place], equation=equation)
+        fields = {name: field[place] for name, field in self.fields.items()}
+        energy = None if self.energy is None else self.energy[place]
+        return dataclasses.replace(self, fields=fields, energy=energy, equation=equation)
 
 
 def member_index(index: int, count: int) -> int:

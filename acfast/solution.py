@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 class Solution(Frames):
     """A run that can be saved, drawn and exported.
 
-    It has the times `t`, the field `u` of shape `(*batch, frames, *grid.shape)`, its `energy`, and the other
-    attributes of `Frames`.
+    It has the times `t`, each field as `run["c"]` of shape `(*batch, frames, *grid.shape)`, their `energy`, and
+    the other attributes of `Frames`. `run.u` is the field of a model that has only one.
     """
 
     # HDF5, Matplotlib and the exporters are slow to import, so each loads on first use.

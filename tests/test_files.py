@@ -246,7 +246,11 @@ class TestRecording:
         self.record(tmp_path / "whole.h5")
         ac.load(tmp_path / "whole.h5", frames=slice(1)).save(tmp_path / "run.h5")
         other = ac.load(tmp_path / "whole.h5", frames=slice(4, 5))
-        writing.save(dataclasses.replace(other, u=-other.u), tmp_path / "run.h5.latest", notes={"follows": 1})
+        writing.save(
+            dataclasses.replace(other, fields={"u": -other.u}),
+            tmp_path / "run.h5.latest",
+            notes={"follows": 1},
+        )
         ac.data.resume(tmp_path / "run.h5", 1)
         torch.testing.assert_close(ac.load(tmp_path / "run.h5").u[:, 1], self.expected().u[:, -1])
 

@@ -191,7 +191,8 @@ def test_bad_fields_are_refused():
 
 
 def solution(t, grid=LINE):
-    return ac.Solution(torch.tensor(t).double(), oracle.field(grid, len(t)), None, grid, PAPER, "auto", None)
+    fields = {"u": oracle.field(grid, len(t))}
+    return ac.Solution(torch.tensor(t).double(), fields, None, grid, PAPER, "auto", None)
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,7 @@ def _classical(
         )
     energy = ac.ops.energy(u, grid, equation.eps, equation.potential)
     frames, times = u.unsqueeze(-grid.ndim - 1), torch.zeros(1, dtype=torch.float64)
-    solution = ac.Solution(times, frames, energy[..., None], grid, equation, "steady-state", None)
+    solution = ac.Solution(times, {"u": frames}, energy[..., None], grid, equation, "steady-state", None)
     lower, upper = value_range(equation)
     low, high = (round(float(value), 6 - round(math.log10(upper - lower))) for value in u.aminmax())
     return solution, f"{'mean ' * (energy.ndim > 0)}energy {energy.mean():.8g}, u from {low:g} to {high:g}"

@@ -42,7 +42,9 @@ class Latest:
         (t, u), eps = self._held, torch.as_tensor(self._equation.eps, dtype=torch.float64)
         energy = ops.energy(u, stored.grid, eps.to(u), self._equation.potential)
         outline, times = stored.solution(frames=slice(0)), torch.tensor([t], dtype=torch.float64)
-        frame = dataclasses.replace(outline, t=times, u=u.unsqueeze(energy.ndim), energy=energy[..., None])
+        frame = dataclasses.replace(
+            outline, t=times, fields={"u": u.unsqueeze(energy.ndim)}, energy=energy[..., None]
+        )
         save(frame, self.path, overwrite=True, notes={"follows": _mark(stored)})
         self._saved = time.monotonic()
         return t

@@ -80,7 +80,9 @@ class StoredRun:
         outline = gather([(self, slice(member, member + 1))], slice(0), ())
         with self.open() as file:
             energy = file[ENERGY][member, : len(self.t)]
-        return dataclasses.replace(outline, t=self.t, u=_FramesOnDisk(self, member), energy=energy)
+        return dataclasses.replace(
+            outline, t=self.t, fields={"u": _FramesOnDisk(self, member)}, energy=energy
+        )
 
 
 class _FramesOnDisk:
@@ -130,4 +132,4 @@ def gather(
         name: None for name in METHOD if any(run.description.get(name) != method[name] for run, _ in parts)
     }
     energy = batched(np.concatenate(energies))
-    return Solution(torch.tensor(t), batched(u), energy, first.grid, equation, **method)  # type: ignore[arg-type]
+    return Solution(torch.tensor(t), {"u": batched(u)}, energy, first.grid, equation, **method)  # type: ignore[arg-type]

@@ -127,7 +127,7 @@ def opening(first: Frame, equation: Equation, grid: Grid, options: dict[str, Any
     t, u, energy = first
     dt = None if options.get("dt") is None else float(options["dt"])
     rtol = float(options.get("rtol", DEFAULT_RTOL)) if dt is None else None
-    arrays = torch.tensor([t], dtype=torch.float64), u.unsqueeze(energy.ndim), energy[..., None]
+    arrays = torch.tensor([t], dtype=torch.float64), {"u": u.unsqueeze(energy.ndim)}, energy[..., None]
     return Solution(*arrays, grid, equation, options.get("scheme", "auto"), dt, rtol)
 
 

@@ -69,7 +69,9 @@ def simulate(
         failure = run.overflow(member, u[member, count], run.times[count])
     t = torch.tensor(run.times[:count], dtype=torch.float64, device="cpu")
     arrays = [like(u0, a) for a in (t, run.unflatten(u[:, :count]), run.unflatten(energy[:, :count]))]
-    solution = Solution(arrays[0], arrays[1], arrays[2], grid, equation, scheme, run.dt, run.rtol, steps)
+    solution = Solution(
+        arrays[0], {"u": arrays[1]}, arrays[2], grid, equation, scheme, run.dt, run.rtol, steps
+    )
     if failure:
         failure.solution = solution
         raise failure

@@ -82,7 +82,7 @@ class Result:
         """The field as a run of one frame, which can be saved and plotted."""
         u = torch.as_tensor(self.u)[None]
         time, scheme = torch.zeros(1, dtype=torch.float64), "scadnn" if self.converged else UNCONVERGED
-        return Solution(time, u, u.new_tensor([self.energy]), self.grid, self.equation, scheme, None)
+        return Solution(time, {"u": u}, u.new_tensor([self.energy]), self.grid, self.equation, scheme, None)
 
 
 def judge(network: Network, problem: Problem, training_grid: Grid, tolerance: float) -> Verdict:
