@@ -1,16 +1,17 @@
 """The frames of a run as plain data, which is all that the code that writes or draws them needs."""
 
 import dataclasses
-import difflib
 import math
+from collections.abc import Container, Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from acfast import _checks
-from acfast.equations import Equation
+from acfast.formulas.syntax import nearest
 from acfast.grid import Grid
+from acfast.model import Model
 
 AXES = ("x", "y", "z")
 
@@ -36,7 +37,7 @@ class Frames:
     fields: dict[str, Any]
     energy: Any
     grid: Grid
-    equation: Equation
+    equation: Model
     scheme: str
     dt: float | None
     rtol: float | None = None
@@ -53,10 +54,7 @@ class Frames:
     def __getitem__(self, name: str) -> Any:
         if isinstance(name, str) and name in self.fields:
             return self.fields[name]
-        nearest = "".join(
-            f" (did you mean {n!r}?)" for n in difflib.get_close_matches(str(name), self.fields, 1)
-        )
-        raise KeyError(f"the run has no field {name!r}{nearest}; its fields are {', '.join(self.fields)}")
+        raise KeyError(f"the run has no field {name!r}; {nearest(str(name), self.fields)}")
 
     def __contains__(self, name: object) -> bool:
         return name in self.fields
@@ -85,14 +83,53 @@ class Frames:
         place = tuple(map(int, np.unravel_index(member_index(index, math.prod(self.batch)), self.batch)))
         if not self.batch:
             return self
-        eps, mobility = (
-            torch.as_tensor(value).expand(self.batch)[place] if getattr(value, "ndim", 0) else value
-            for value in (self.equation.eps, self.equation.mobility)
-        )
-        equation = dataclasses.replace(self.equation, eps=eps, mobility=mobility)
+
+        def own(values: Mapping[str, Any], core: tuple[int, ...] = ()) -> dict[str, Any]:
+            return {
+                name: spread(value, self.batch, core)[place] if np.ndim(value) > len(core) else value
+                for name, value in values.items()
+            }
+
+        equation = self.equation.with_parameters(**own(self.equation.parameters))
+        if equation.coefficients:
+            equation = equation.replace(coefficients=own(equation.coefficients, self.grid.shape))
         fields = {name: field[place] for name, field in self.fields.items()}
         energy = None if self.energy is None else self.energy[place]
         return dataclasses.replace(self, fields=fields, energy=energy, equation=equation)
+
+
+def spread(value: Any, batch: tuple[int, ...], core: tuple[int, ...] = ()) -> Any:
+    """A parameter, or with the grid's shape as `core` a coefficient, as one for each member of `batch`.
+
+    With fewer axes than the batch, it belongs to the last of them if it fits there, and else to the first.
+    """
+    value = value if isinstance(value, torch.Tensor) else np.asarray(value)
+    own = tuple(value.shape[: max(0, value.ndim - len(core))])
+    if any(n not in (1, m) for n, m in zip(own[::-1], batch[::-1], strict=False)):
+        value = value.reshape(*own, *[1] * (len(batch) - len(own)), *value.shape[len(own) :])
+    return (torch if isinstance(value, torch.Tensor) else np).broadcast_to(value, (*batch, *core))
+
+
+def constants(model: Model, grid: Grid, batch: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The parameters in float64, and the coefficients. Those that differ among members have the axes of `batch`."""
+
+    def array(value: np.ndarray, core: tuple[int, ...] = ()) -> np.ndarray:
+        return spread(value, batch if value.ndim > len(core) else (), core)
+
+    parameters = {name: array(as_array(p).astype(np.float64)) for name, p in model.parameters.items()}
+    return parameters | {name: array(as_array(c), grid.shape) for name, c in model.coefficients.items()}
+
+
+def names_of(model: Model) -> tuple[str, ...]:
+    """The user's names for the arrays of a run."""
+    return (*model.fields, *model.parameters, *model.coefficients)
+
+
+def unused(name: str, taken: Container[str]) -> str:
+    """A `name` of acfast's own, such as `energy`, with underscores added if it is one of the user's too."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def member_index(index: int, count: int) -> int:

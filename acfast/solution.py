@@ -33,23 +33,25 @@ class Solution(Frames):
         *,
         member: int = 0,
         times: Sequence[float] | None = None,
+        fields: str | Sequence[str] | None = None,
         overwrite: bool = False,
     ) -> "Figure":
-        """Draw a `member` with its energy: a space-time diagram in 1D, snapshots in 2D, slices in 3D.
+        """Draw a `member`'s fields and energy: a space-time diagram in 1D, snapshots in 2D, slices in 3D.
 
         Args:
             path: A picture (`.png`, `.pdf`, `.svg`, `.jpg`) or an animation (`.gif`, `.mp4`) to write.
                 Without it, the figure belongs to pyplot, so a notebook or `pyplot.show()` shows it.
             member: Which trajectory.
             times: Shows the frames nearest to these.
+            fields: The names of the fields or groups to show. By default all.
             overwrite: Whether to replace a file.
         """
         from acfast import plot
 
-        return plot.plot(self.member(member), path, times, overwrite)
+        return plot.plot(self.member(member), path, times, overwrite, fields)
 
     def to_xarray(self) -> Any:
-        """An `xarray.Dataset` of `u` and `energy`, over `member`, `t`, `x`, `y` and `z`."""
+        """An `xarray.Dataset` of the fields and the energy, over `member`, `t`, `x`, `y` and `z`."""
         from acfast.data import export
 
         return export.to_xarray(self)

@@ -81,3 +81,46 @@ def test_the_command_draws_beside_the_run_and_replaces_nothing(tmp_path, monkeyp
         assert main(f"plot run.h5 {flags}".split()) == 1
         assert message in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run.h5", "run.png", "run.pvd", "run_frames"]
+
+
+def names(axes):
+    return [panel.get_title("left") for panel in axes if panel.get_label() == "<colorbar>"]
+
+
+def run_of_a_model(shape, energy=False):
+    """Three fields of unlike sizes, which grow with time."""
+    t, grid = torch.arange(3).double(), ac.Grid(shape)
+    ramp = torch.linspace(0, 1, grid.size).view(grid.shape) * t.view(-1, *[1] * grid.ndim) / 2
+    fields = {"n1": 0.2 + 0.1 * ramp, "n2": -ramp, "T": 300 + 50 * ramp}
+    model = ac.Model(rates={"n[2]": "-n", "T": "1"})
+    return ac.Solution(t, fields, -t if energy else None, grid, model, "auto", None)
+
+
+@pytest.mark.parametrize(("shape", "images"), [(8, 1), ((8, 6), 3), ((5, 4, 3), 9)], ids=str)
+def test_each_field_has_its_panels_and_a_scale_that_fits_it(shape, images, tmp_path):
+    axes = run_of_a_model(shape).plot(tmp_path / "run.png").axes
+    scales = np.array([image.get_clim() for panel in axes for image in panel.images]).reshape(3, images, 2)
+    ends = np.array([[0.2, 0.3], [-1, 0], [300, 350]])[:, None]
+    assert (np.abs(scales - ends) <= 0.2 * np.diff(ends)).all()  # slices miss the corners of a volume
+    assert names(axes) == ["n1", "n2", "T"]
+
+
+def test_fields_and_groups_can_be_chosen(tmp_path):
+    run = run_of_a_model((8, 6), energy=True)
+    axes = run.plot(tmp_path / "n.png", fields="n", times=[2]).axes
+    assert (names(axes), axes[-1].get_ylabel()) == (["n1", "n2"], "energy")
+    with pytest.raises(ValueError, match="not 'c'"):
+        run.plot(tmp_path / "c.png", fields=["T", "c"])
+
+
+@pytest.mark.parametrize(("shape", "energy"), [(8, False), ((8, 6), True), ((5, 4, 3), False)], ids=str)
+def test_an_animation_moves_every_field(shape, energy, tmp_path):
+    (run := run_of_a_model(shape, energy)).save(tmp_path / "run.h5")
+    axes = ac.load(tmp_path / "run.h5").plot(tmp_path / "run.gif", times=[0, 2]).axes
+    shown = [part.get_array() for panel in axes for part in panel.images][:: 3 if run.grid.ndim == 3 else 1]
+    for last, field in zip(
+        shown or [panel.lines[0].get_ydata() for panel in axes], run.fields.values(), strict=True
+    ):
+        assert np.array_equal(last.T, field[2, ..., 1] if run.grid.ndim == 3 else field[2])
+    with Image.open(tmp_path / "run.gif") as movie:
+        assert movie.n_frames == 2

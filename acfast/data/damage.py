@@ -14,7 +14,8 @@ from acfast._output import PathLike
 END_MARK = b"\nacfast\n"
 """Ends a file, since zeros in an array would pass for numbers. It lies past all that HDF5 reads."""
 
-_LENGTH = struct.Struct("<40xQ")  # where HDF5 takes the file to end
+_VERSION = struct.Struct("<8xB")  # of the superblock, which from 2 on has a checksum and another layout
+_LENGTHS = struct.Struct("<40xQ"), struct.Struct("<28xQ")  # where HDF5 takes the file to end
 _HEAP_MARK = b"GCOL\x01\0\0\0"
 _HEADER = struct.Struct("<H6xQ")  # of a heap, and of each object in it: an index, and a size
 
@@ -23,7 +24,7 @@ _HEADER = struct.Struct("<H6xQ")  # of a heap, and of each object in it: an inde
 def open_with_care(path: PathLike) -> Iterator[h5py.File]:
     """Open a file to read, or raise an `OSError` at the damage that HDF5 would miss or hang on."""
     with _Checked(path) as raw, h5py.File(raw, "r") as file:
-        (length,) = raw.unpack(_LENGTH, 0)
+        (length,) = raw.unpack(_LENGTHS[raw.unpack(_VERSION, 0)[0] >= 2], 0)
         if os.pread(raw.fileno(), len(END_MARK) + 1, min(length, 2**62)) == bytes(len(END_MARK)):
             raise OSError("it ends in zeros")
         yield file

@@ -9,25 +9,24 @@ import numpy as np
 from pyevtk.hl import imageToVTK
 
 from acfast._extras import import_extra
-from acfast._frames import AXES, Frames, as_array
+from acfast._frames import AXES, Frames, as_array, constants, names_of, unused
 from acfast._output import PathLike, require_writable, whole_or_nothing
 from acfast._progress import progress_bar
-from acfast.data.description import PARAMETERS
 from acfast.data.layout import describe
 
 
 def to_xarray(run: Frames) -> Any:
-    xarray, batch = import_extra("xarray", "xarray"), run.batch
-    members = ("member",) if len(batch) == 1 else tuple(f"member_{i}" for i in range(len(batch)))
-    axes = {name: run.grid.points(axis).numpy() for axis, name in enumerate(AXES[: run.grid.ndim])}
-    coords: dict[str, Any] = {"t": as_array(run.t), **axes}
-    for name in PARAMETERS:
-        value = as_array(getattr(run.equation, name))
-        coords[name] = (members, np.broadcast_to(value, batch)) if value.ndim else value
-    arrays = {
-        "u": ((*members, "t", *axes), as_array(run.u)),
-        "energy": ((*members, "t"), as_array(run.energy)),
-    }
+    xarray, batch, grid, taken = import_extra("xarray", "xarray"), run.batch, run.grid, names_of(run.equation)
+    labels = ["member"] if len(batch) == 1 else [f"member_{i}" for i in range(len(batch))]
+    members, t = [unused(label, taken) for label in labels], unused("t", taken)
+    axes = {unused(name, taken): grid.points(axis).numpy() for axis, name in enumerate(AXES[: grid.ndim])}
+    coords: dict[str, Any] = {t: as_array(run.t), **axes}
+    for name, value in constants(run.equation, grid, batch).items():
+        core = [] if name in run.equation.parameters else list(axes)
+        coords[name] = ([*members, *core] if value.ndim > len(core) else core, value)
+    arrays = {name: ([*members, t, *axes], as_array(field)) for name, field in run.fields.items()}
+    if run.energy is not None:
+        arrays[unused("energy", taken)] = ([*members, t], as_array(run.energy))
     return xarray.Dataset(arrays, coords, {"acfast_run": json.dumps(describe(run))})
 
 
@@ -42,14 +41,18 @@ def to_vtk(run: Frames, path: PathLike, overwrite: bool) -> None:
     flat = 3 - grid.ndim
     origin = (*(float(grid.points(axis)[0]) for axis in range(grid.ndim)), *[0.0] * flat)
     spacing = (*grid.spacing, *[min(grid.spacing)] * flat)
+    energy_name = unused("energy", names_of(run.equation))
+
+    def points(field: Any) -> np.ndarray:
+        u = as_array(field).reshape(*grid.shape, *[1] * flat)
+        return np.asfortranarray(u, np.promote_types(u.dtype, np.float32))
 
     index = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(index, "Collection")
     with progress_bar(len(run.t), unit="frame") as bar:
         for frame, t in enumerate(run.t.tolist()):
-            u = as_array(run.u[frame]).reshape(*grid.shape, *[1] * flat)
-            values = {"u": np.asfortranarray(u, np.promote_types(u.dtype, np.float32))}
-            energy = {"energy": np.array([float(run.energy[frame])])}
+            values = {name: points(field[frame]) for name, field in run.fields.items()}
+            energy = None if run.energy is None else {energy_name: np.array([float(run.energy[frame])])}
             imageToVTK(str(folder / f"{frame:06}"), origin, spacing, pointData=values, fieldData=energy)
             ElementTree.SubElement(
                 collection, "DataSet", timestep=repr(t), file=f"{folder.name}/{frame:06}.vti"

@@ -8,14 +8,25 @@ import numpy as np
 
 from acfast._frames import member_index
 from acfast._output import PathLike, whole_or_nothing
-from acfast.data.description import Description, differences
+from acfast.data.description import Description, differences, without_values
 from acfast.data.reading import ALL, StoredRun, gather, require_known_format
 from acfast.solution import Solution
 
 MANIFEST, STATISTICS = "dataset.json", "stats.yaml"
 SPLITS = ("train", "valid", "test")
 
-_ALIKE = ("shape", "bounds", "bc", "spectral", "equation", "potential", "source", "conserve")
+_ALIKE = (
+    "shape",
+    "bounds",
+    "bc",
+    "spectral",
+    "equation",
+    "model",
+    "potential",
+    "mobility",
+    "source",
+    "conserve",
+)
 
 
 def load(
@@ -133,7 +144,8 @@ def _like_runs(folder: Path) -> list[StoredRun]:
         raise ValueError(f"{folder} holds shards but no {MANIFEST} to tell if they are all; load them singly")
 
     def traits(run: StoredRun) -> Description:
-        given = {name: run.description.get(name) or None for name in _ALIKE}
+        description = without_values(run.description)
+        given = {name: description.get(name) or None for name in _ALIKE}
         return given | {"dtype": run.dtype.name, "the number of frames": len(run.t)}
 
     for run in others:

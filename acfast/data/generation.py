@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from acfast import _checks
@@ -17,13 +16,14 @@ from acfast._processes import joined, own_device
 from acfast._progress import progress_bar
 from acfast.data import folders
 from acfast.data.description import differences
-from acfast.data.layout import EPS, Skeleton, skeleton
-from acfast.data.moments import MOMENTS, counted, write_statistics
-from acfast.data.plan import FITTED, Initial, Plan, Shard
+from acfast.data.layout import SCALARS, Skeleton, skeleton
+from acfast.data.mix import Initial
+from acfast.data.moments import MOMENTS, counted, no_moments, write_statistics
+from acfast.data.plan import FITTED, Plan, Shard
 from acfast.data.recording import require_disk_space
 from acfast.data.writing import Frame, Stream, Writer
-from acfast.equations import Equation
 from acfast.grid import Grid
+from acfast.model import Model
 from acfast.solvers import DEFAULT_RTOL, SolverError
 
 _MEMORY = 600e6  # for all the threads of a process
@@ -34,13 +34,13 @@ _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 
 def generate(
     out: PathLike,
-    equation: Equation,
+    equation: Model,
     grid: Grid,
     count: int,
     t_end: float,
     *,
     save_every: float | None = None,
-    initial: Initial | Sequence[Initial] = ("noise", "smooth", "droplets"),
+    initial: Initial | Sequence[Initial] | None = None,
     eps_range: Sequence[float] | None = None,
     split: Sequence[float] | None = None,
     seed: int = 0,
@@ -61,8 +61,11 @@ def generate(
         out: A new or empty folder.
         equation, grid, t_end, save_every, dt, scheme, rtol, device: As for `simulate`.
         count: How many runs.
-        initial: Families, which the members take in turn. Each is a name in `acfast.initial`, perhaps with
-            options, as in `"noise:mean=0.2"`, or a function that is called like one: `f(grid, None, seed)`.
+        initial: A dict with the start of each field or group, or that start alone if one field evolves. A start
+            is a name in `acfast.initial`, perhaps with options, as in `"noise:mean=0.2"`; a function that is
+            called like one, `f(grid, None, seed)`; a number; or an array. The members take the entries of a list
+            in turn. One function may also return the whole dict. `AllenCahn` and `CahnHilliard` take `noise`,
+            `smooth` and `droplets` by default.
         eps_range: Each member draws its `eps` uniformly from `(low, high)`, in place of the equation's.
         split: The shares of `train`, `valid` and `test`.
         seed: Decides the initial fields and the drawn `eps`.
@@ -143,7 +146,7 @@ def _finish(folder: Path, plan: Plan) -> None:
         if (place / _UNFINISHED).exists():
             (place / _UNFINISHED).rmdir()
     if not (folder / folders.STATISTICS).exists():
-        write_statistics(folder, paths[0])
+        write_statistics(folder, paths[0], plan.like.equation)
 
 
 class _Crew:
@@ -177,18 +180,19 @@ class _Crew:
         plan, members = self._plan, range(count)
         like = dataclasses.replace(plan.like, equation=plan.equation(members))
         notes = plan.notes | {"dataset": folders.digest(plan.settings)}
-        extras = plan.particulars(members) | {MOMENTS: np.zeros((2, 3))}
+        extras = plan.particulars(members) | {MOMENTS: no_moments(like.fields)}
         return skeleton(like, (count,), plan.frames, notes, extras)
 
     def _write(self, shard: Shard, bones: Skeleton, advance: Callable[[float], object]) -> None:
-        plan, path, moments = self._plan, self._folder / shard.name, np.zeros((2, 3))
+        plan, path, names = self._plan, self._folder / shard.name, list(self._plan.like.fields)
+        moments = no_moments(names)
         with whole_or_nothing(path, overwrite=True) as partial, partial.open("wb") as file:
             writer = Writer(file, bones, past_cache=True)
             for chunk in plan.chunks(shard):
                 rows = range(chunk.start - shard.members.start, chunk.stop - shard.members.start)
-                self._drain(writer, counted(self._solve(chunk, advance), moments), rows)
-            rest = {EPS: plan.equation(shard.members).eps, MOMENTS: moments}
-            for name, values in (plan.particulars(shard.members) | rest).items():
+                self._drain(writer, counted(self._solve(chunk, advance), names, moments), rows)
+            rest = {f"{SCALARS}/{name}": values for name, values in plan.drawn(shard.members).items()}
+            for name, values in (plan.particulars(shard.members) | rest | {MOMENTS: moments}).items():
                 writer.write(name, (), values)
 
     def _drain(self, writer: Writer, frames: Iterator[Frame], rows: range) -> None:

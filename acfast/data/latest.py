@@ -1,4 +1,4 @@
-"""The field of a run between two frames, kept beside its file so that an interruption loses little work."""
+"""The fields of a run between two frames, kept beside its file so that an interruption loses little work."""
 
 import dataclasses
 import time
@@ -11,8 +11,12 @@ from torch import Tensor
 
 from acfast import ops
 from acfast.data.reading import StoredRun
-from acfast.data.writing import save
+from acfast.data.writing import State, by_name, save
 from acfast.equations import Equation
+from acfast.grid import Grid
+from acfast.model import Model
+from acfast.solution import Solution
+from acfast.solvers import SolverError, trajectory
 
 COPY_SECONDS, SAVE_SECONDS = 1.0, 30.0
 
@@ -23,12 +27,12 @@ class Latest:
     A field is copied to memory every `COPY_SECONDS`, for Ctrl-C, and to disk every `SAVE_SECONDS`, for a kill.
     """
 
-    def __init__(self, run: Path, equation: Equation) -> None:
+    def __init__(self, run: Path, equation: Model) -> None:
         self.path, self._run, self._equation = run.with_name(f"{run.name}.latest"), run, equation
-        self._held: tuple[float, Tensor] | None = None
+        self._held: tuple[float, State] | None = None
         self._copied = self._saved = time.monotonic()
 
-    def watch(self, t: float, field: Callable[[], Tensor]) -> None:
+    def watch(self, t: float, field: Callable[[], State]) -> None:
         if (now := time.monotonic()) - self._copied >= COPY_SECONDS:
             self._held, self._copied = (t, field()), now
             if now - self._saved >= SAVE_SECONDS:
@@ -39,24 +43,28 @@ class Latest:
         stored = StoredRun(self._run)
         if self._held is None or self._held[0] <= stored.t[-1]:
             return None
-        (t, u), eps = self._held, torch.as_tensor(self._equation.eps, dtype=torch.float64)
-        energy = ops.energy(u, stored.grid, eps.to(u), self._equation.potential)
-        outline, times = stored.solution(frames=slice(0)), torch.tensor([t], dtype=torch.float64)
+        (t, state), outline = self._held, stored.solution(frames=slice(0))
+        energy = _energy(self._equation, stored.grid, state, t)
         frame = dataclasses.replace(
-            outline, t=times, fields={"u": u.unsqueeze(energy.ndim)}, energy=energy[..., None]
+            outline,
+            t=torch.tensor([t], dtype=torch.float64),
+            fields={
+                name: u.unsqueeze(len(stored.batch)) for name, u in by_name(state, stored.fields).items()
+            },
+            energy=None if energy is None else energy[..., None],
         )
         save(frame, self.path, overwrite=True, notes={"follows": _mark(stored)})
         self._saved = time.monotonic()
         return t
 
-    def read(self) -> tuple[float, Tensor] | None:
+    def read(self) -> tuple[float, State] | None:
         """The time and field that were saved, if they follow the last frame that the run has now."""
         if not self.path.exists():
             return None
         own = StoredRun(self.path)
         if own.description.get("follows") != _mark(StoredRun(self._run)):
             return None
-        return float(own.t[0]), own.solution().u.squeeze(len(own.batch))
+        return float(own.t[0]), only_frame(own.solution())
 
     def clear(self) -> None:
         """Forget the field, since the run has a later frame."""
@@ -65,6 +73,22 @@ class Latest:
         self._copied = self._saved = time.monotonic()
 
 
+def only_frame(run: Solution) -> State:
+    return {name: field.squeeze(len(run.batch)) for name, field in run.fields.items()}
+
+
+def _energy(model: Model, grid: Grid, state: State, t: float) -> Tensor | None:
+    if isinstance(model, Equation):  # this needs no memory for a second solver
+        (u,) = by_name(state, model.fields).values()
+        return ops.energy(u, grid, torch.as_tensor(model.eps, dtype=torch.float64).to(u), model.potential)
+    try:
+        return None if model.energy is None else next(trajectory(model, grid, state, t, t_start=t))[2]
+    except (ValueError, SolverError):  # as for want of memory; `resume` needs only the fields
+        return None
+
+
 def _mark(stored: StoredRun) -> int:
-    last = stored.solution(frames=slice(-1, None))
-    return zlib.crc32(last.energy.numpy().data, zlib.crc32(last.u.numpy().data))
+    last, mark = stored.solution(frames=slice(-1, None)), 0
+    for values in (*last.fields.values(), last.energy):
+        mark = mark if values is None else zlib.crc32(values.numpy().data, mark)
+    return mark

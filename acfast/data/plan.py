@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import itertools
 import math
 import warnings
@@ -15,18 +14,19 @@ from torch import Tensor
 
 import acfast
 from acfast import _checks
-from acfast.data.description import PARAMETERS, Description
-from acfast.data.families import Family
+from acfast._frames import as_array
+from acfast.data.description import Description
+from acfast.data.fingerprints import fingerprint
 from acfast.data.folders import SPLITS
 from acfast.data.layout import FORMAT_VERSION, MEMBER, describe
+from acfast.data.mix import Initial, read_mix
 from acfast.data.recording import opening
 from acfast.data.writing import BLOCK_BYTES, Frame
-from acfast.equations import Equation, require_equation
+from acfast.equations import Equation
 from acfast.grid import Grid, require_grid
+from acfast.model import Model, require_model
 from acfast.potentials import DoubleWell
 from acfast.solvers import frame_times, trajectory
-
-Initial = str | Callable[[Grid, None, int], Any]
 
 # A chunk is solved as one batch, in which each member takes its own steps.
 # Within these limits, it is as large as lets all its frames go to disk in one piece.
@@ -48,11 +48,11 @@ class Plan:
 
     def __init__(
         self,
-        equation: Equation,
+        equation: Model,
         grid: Grid,
         count: int,
         t_end: float,
-        initial: Initial | Sequence[Initial],
+        initial: Initial | Sequence[Initial] | None,
         eps_range: Sequence[float] | None,
         split: Sequence[float] | None,
         seed: int,
@@ -60,17 +60,18 @@ class Plan:
         device: torch.device,
         **options: Any,
     ) -> None:
-        self._equation, self._grid, self._dtype = require_equation(equation), require_grid(grid), dtype
-        if any(getattr(getattr(equation, name), "ndim", 0) for name in PARAMETERS):
-            raise ValueError("a data set takes one eps and one mobility; to vary eps, give eps_range")
+        self._equation, self._grid, self._dtype = require_model(equation), require_grid(grid), dtype
+        varying = [name for name, value in equation.parameters.items() if getattr(value, "ndim", 0)]
+        if varying := varying + [name for name, c in equation.coefficients.items() if np.ndim(c) > grid.ndim]:
+            hint = "; to vary eps, give eps_range" if "eps" in varying else ""
+            raise ValueError(f"a data set takes one {' and one '.join(varying)} for all its members{hint}")
+        if eps_range is not None and "eps" not in equation.parameters:
+            raise ValueError("eps_range needs a model that has a parameter eps")
         if dtype not in (torch.float32, torch.float64):
             raise ValueError(f"dtype must be torch.float32 or torch.float64, not {dtype!r}")
         self.count, self._seed = _checks.integer("count", count, least=1), _checks.integer("seed", seed)
         self._eps_range = None if eps_range is None else _checks.interval("eps_range", eps_range)
-        mix = [initial] if isinstance(initial, str) or callable(initial) else list(initial)
-        if not mix:
-            raise ValueError("initial must name at least one family")
-        self._families = [Family(each, equation) if isinstance(each, str) else each for each in mix]
+        self._mix = read_mix(initial, equation, grid, self.drawn(range(0)))
         self._options: dict[str, Any] = options | {"device": device}
         times = frame_times(t_end, options["save_every"])
         self.t_end, self.frames = times[-1], len(times)
@@ -79,21 +80,23 @@ class Plan:
                 "t_end is no multiple of save_every, so the last frame is closer than the others",
                 stacklevel=3,
             )
-        self.frame_bytes = grid.size * dtype.itemsize
+        self._values = len(equation.fields) * grid.size
+        self.frame_bytes = self._values * dtype.itemsize
 
         points = min(max(BLOCK_BYTES // (self.frames * dtype.itemsize), _CHUNK_POINTS[0]), _CHUNK_POINTS[1])
         scale = 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
-        self.chunk = min(max(1, scale * points // grid.size), scale * _CHUNK_MEMBERS, self.count)
+        self.chunk = min(max(1, scale * points // self._values), scale * _CHUNK_MEMBERS, self.count)
         fitting = _SHARD_BYTES // (self.chunk * self.frames * self.frame_bytes)
         self._shard_size = self.chunk * max(1, min(fitting, self.count // self.chunk // _SHARDS))
         self._splits = _splits(self.count, split)
 
         # One member of each family, at the narrowest eps, brings out mistakes before anything is written.
-        narrowest = dataclasses.replace(equation, eps=self._eps_range[0]) if self._eps_range else equation
-        samples = self._fields(range(len(mix)))
-        for sample in samples:
+        narrowest = equation.with_parameters(eps=self._eps_range[0]) if self._eps_range else equation
+        samples = self._fields(range(len(self._mix)))
+        for member in range(len(self._mix)):
+            sample = {name: fields[member] for name, fields in samples.items()}
             first = next(trajectory(narrowest, grid, sample, t_end, **self._options))
-        names = " ".join(each if isinstance(each, str) else "python" for each in mix)
+        names = " ".join(each.label for each in self._mix)
         start = opening(first, narrowest, grid, options)
         self.like = dataclasses.replace(start, seed=self._seed, initial=names)
         self.notes = {
@@ -101,19 +104,29 @@ class Plan:
             "save_every": options["save_every"] and float(options["save_every"]),
         }
         self.settings: Description = describe(self.like) | self.notes
+        unnamed = [
+            fields[member]
+            for member, each in enumerate(self._mix)
+            for name, fields in samples.items()
+            if name not in each.families
+        ]
         self.settings |= {
-            "eps": list(self._eps_range) if self._eps_range else self.settings["eps"],
             "count": self.count,
             "split": {name: len(members) for name, _, members in self._splits},
             "dtype": str(dtype).removeprefix("torch."),
             "device": device.type,
             "chunk": self.chunk,
             "acfast_version": acfast.__version__,
-            "functions": self._fingerprint(samples[[not isinstance(each, str) for each in mix]]),
+            "functions": fingerprint(equation, grid, unnamed, self.t_end, dtype, device),
         }
+        if self._eps_range:
+            self.settings["eps"] = list(self._eps_range)
+        if not isinstance(equation, Equation):
+            self.settings["fields"] = list(equation.fields)  # in the order of the shards' moments
         # Up to version 0.3, a family took eps for the interface's width and the wells for the phases.
-        is_plain = isinstance(equation.potential, DoubleWell) and equation.potential.width() == 1
-        if not is_plain and any(isinstance(each, str) for each in mix):
+        elif any(each.families for each in self._mix) and not (
+            isinstance(equation.potential, DoubleWell) and equation.potential.width() == 1
+        ):
             self.settings[FITTED] = True
 
     @functools.cached_property
@@ -141,25 +154,27 @@ class Plan:
         implicit = scheme == "sdirk3" or (
             scheme == "auto" and (self.like.dt is None or self._grid.has_fixed_walls)
         )
-        solver = _IMPLICIT_BYTES * self.chunk * self._grid.size if implicit else _COPIES * field
+        solver = _IMPLICIT_BYTES * self.chunk * self._values if implicit else _COPIES * field
         return solver + min(self.frames * field, BLOCK_BYTES)
 
     def chunks(self, shard: Shard) -> list[range]:
         return _parts(shard.members, self.chunk)
 
-    def equation(self, members: range) -> Equation:
+    def drawn(self, members: range) -> dict[str, np.ndarray]:
+        """The parameters that each member draws."""
         if self._eps_range is None:
-            return self._equation
+            return {}
         low, high = self._eps_range
-        return dataclasses.replace(
-            self._equation, eps=low + (high - low) * (self._draws(members)[:, 1] / 2**64)
-        )
+        return {"eps": low + (high - low) * (self._draws(members)[:, 1] / 2**64)}
+
+    def equation(self, members: range) -> Model:
+        return self._equation.with_parameters(**drawn) if (drawn := self.drawn(members)) else self._equation
 
     def particulars(self, members: range) -> dict[str, np.ndarray]:
-        """What a shard notes of each member: its number, its family's place in the mix, and that family's seed."""
+        """What a shard notes of each member: its number, its beginning's place in the mix, and its seed."""
         numbers = np.arange(members.start, members.stop)
         seeds = (self._draws(members)[:, 0] >> 1).astype(np.int64)
-        return {MEMBER: numbers, "acfast/family": numbers % len(self._families), "acfast/seed": seeds}
+        return {MEMBER: numbers, "acfast/family": numbers % len(self._mix), "acfast/seed": seeds}
 
     def solve(self, members: range, progress: Callable[[float], object] | None = None) -> Iterator[Frame]:
         u0 = self._fields(members)
@@ -171,33 +186,23 @@ class Plan:
         """Four random words for each member, from a counter, so that none depends on the others."""
         return np.random.Philox(self._seed).advance(members.start).random_raw((len(members), 4))
 
-    def _fields(self, members: range) -> Tensor:
+    def _fields(self, members: range) -> dict[str, Tensor]:
         _checks.fits_in_memory("the field", len(members) * self.frame_bytes, "use a smaller grid")
-        fields = torch.empty(len(members), *self._grid.shape, dtype=self._dtype)
-        each_eps = torch.as_tensor(self.equation(members).eps, dtype=torch.float64).expand(len(members))
-        _, indices, seeds = self.particulars(members).values()
-        for field, eps, index, seed in zip(fields, each_eps.tolist(), indices, seeds, strict=True):
-            if isinstance(family := self._families[index], Family):
-                field.copy_(family(self._grid, None, int(seed), eps, self._dtype))
-            elif (u := torch.as_tensor(family(self._grid, None, int(seed)))).shape == field.shape:
-                field.copy_(u.detach())
-            else:
-                raise ValueError(
-                    f"initial must return a field of shape {self._grid.shape}, not {tuple(u.shape)}"
-                )
+        eps = (dict(self._equation.parameters) | self.drawn(members)).get("eps")
+        each_eps = np.broadcast_to(as_array(eps), len(members)).tolist()
+        _, indices, seeds = (values.tolist() for values in self.particulars(members).values())
+        fields: dict[str, Tensor] = {}
+        for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
+            own = self._mix[index].draw(seed, each_eps[row], self._dtype)
+            if row == 0:
+                fields = {
+                    name: torch.empty(len(members), *self._grid.shape, dtype=self._dtype) for name in own
+                }
+            elif odd := fields.keys() ^ own.keys():
+                raise ValueError(f"initial must give a guess of {min(odd)} for all members or for none")
+            for name, u in own.items():
+                fields[name][row].copy_(u)
         return fields
-
-    def _fingerprint(self, fields: Tensor) -> str | None:
-        """Some values of the Python functions in use, since their names do not tell whether they have changed."""
-        probes: list[Any] = list(fields)
-        if "python" in self.settings["potential"]:
-            probes.append(self._equation.potential(torch.linspace(-2, 2, 64, dtype=torch.float64)))
-        if "python" in (self.settings.get("source") or {}):
-            source, device = self._equation.source, self._options["device"]  # type: ignore[attr-defined]
-            coords = [x.to(device) for x in self._grid.coords()]
-            probes += [source(self.t_end * share, *coords) for share in (0, 1 / math.e, 1)]
-        values = (torch.as_tensor(probe).float().nan_to_num().numpy(force=True).tobytes() for probe in probes)
-        return hashlib.sha256(b"".join(values)).hexdigest()[:16] if probes else None
 
 
 def _parts(members: range, size: int) -> list[range]:

@@ -15,8 +15,8 @@ import torch
 from acfast import _checks
 from acfast._output import PathLike
 from acfast.data.damage import open_with_care
-from acfast.data.description import PARAMETERS, Description, read_equation, read_grid
-from acfast.data.layout import ENERGY, FIELD, FORMAT_VERSION, MEMBER, METHOD, TIME
+from acfast.data.description import Description, coefficient_names, parameter_names, read_equation, read_grid
+from acfast.data.layout import FIELDS, FORMAT_VERSION, MEMBER, METHOD, SCALARS, TIME, Contents
 from acfast.solution import Solution
 
 ALL = slice(None)
@@ -37,7 +37,9 @@ class StoredRun:
     Attributes:
         description: The attribute `acfast_run`.
         t: The times of the frames that were written to the end.
-        shape: That of the field over those frames.
+        fields: The path of each field in the file, by its name.
+        constants: Likewise for the parameters and coefficients, each with the shape of one member's value.
+        shape: That of each field over those frames.
         planned: How many frames the file has room for.
         first_member: Where a shard starts in its data set.
     """
@@ -48,11 +50,18 @@ class StoredRun:
         with self._naming_damage(), open_with_care(path) as file:
             require_known_format(self.path, file.attrs.get("acfast_format"))
             self.description: Description = json.loads(file.attrs["acfast_run"])
-            times, field = file[TIME][()], file[FIELD]
-            (self.members, self.planned), self.dtype = field.shape[:2], field.dtype
+            self.contents = Contents.of(self.description)
+            self.fields = self.contents.fields
+            times, fields = file[TIME][()], [file[path] for path in self.fields.values()]
+            self.members, self.dtype = len(fields[0]), np.result_type(*(field.dtype for field in fields))
+            # Arrays that grow in place may differ in length after a kill.
+            self.planned = min(len(times), *(file[path].shape[1] for path in self.contents.paths))
             self.first_member = int(file[MEMBER][0]) if "dataset" in self.description else None
-        self.t = times[np.logical_and.accumulate(~np.isnan(times))]
-        self.batch, self.grid = tuple(self.description["batch"]), read_grid(self.description)
+            self.batch, self.grid = tuple(self.description["batch"]), read_grid(self.description)
+            self.constants: dict[str, tuple[str, tuple[int, ...]]] = {
+                name: (f"{SCALARS}/{name}", ()) for name in parameter_names(self.description)
+            } | {name: (f"{FIELDS}/{name}", self.grid.shape) for name in coefficient_names(self.description)}
+        self.t = times[np.logical_and.accumulate(~np.isnan(times))][: self.planned]
         self.shape = (*self.batch, len(self.t), *self.grid.shape)
 
     @contextlib.contextmanager
@@ -76,22 +85,23 @@ class StoredRun:
         return gather([(self, members)], frames, self.batch if members == ALL else None)
 
     def on_demand(self, member: int) -> Solution:
-        """One member, whose `u` reads a frame each time that it is indexed."""
-        outline = gather([(self, slice(member, member + 1))], slice(0), ())
-        with self.open() as file:
-            energy = file[ENERGY][member, : len(self.t)]
-        return dataclasses.replace(
-            outline, t=self.t, fields={"u": _FramesOnDisk(self, member)}, energy=energy
-        )
+        """One member, whose fields read a frame each time that they are indexed."""
+        outline, energy = gather([(self, slice(member, member + 1))], slice(0), ()), None
+        if self.contents.energy:
+            with self.open() as file:
+                energy = file[self.contents.energy][member, : len(self.t)]
+        fields = {name: _FramesOnDisk(self, path, member) for name, path in self.fields.items()}
+        return dataclasses.replace(outline, t=self.t, fields=fields, energy=energy)
 
 
 class _FramesOnDisk:
-    def __init__(self, run: StoredRun, member: int) -> None:
-        self._run, self._member, self.shape = run, member, (len(run.t), *run.grid.shape)
+    def __init__(self, run: StoredRun, path: str, member: int) -> None:
+        self._run, self._path, self._member = run, path, member
+        self.shape = (len(run.t), *run.grid.shape)
 
     def __getitem__(self, frame: int) -> np.ndarray:
         with self._run.open() as file:
-            return file[FIELD][self._member, frame]
+            return file[self._path][self._member, frame]
 
 
 def gather(
@@ -102,34 +112,36 @@ def gather(
     counts, t = [len(range(run.members)[members]) for run, members in parts], first.t[frames]
     shape, batch = (sum(counts), len(t), *first.grid.shape), (sum(counts),) if batch is None else batch
     remedy = "read a part with members= or frames=, or use acfast.data.Windows"
-    _checks.fits_in_memory("the frames", math.prod(shape) * first.dtype.itemsize, remedy)
+    size = len(first.fields) * math.prod(shape) * first.dtype.itemsize
+    _checks.fits_in_memory("the frames", size, remedy)
 
-    u, energies, start = np.empty(shape, first.dtype), [], 0
-    scalars: dict[str, list[np.ndarray]] = {name: [] for name in PARAMETERS}
+    fields, energies, start = {name: np.empty(shape, first.dtype) for name in first.fields}, [], 0
+    constants: dict[str, list[np.ndarray]] = {name: [] for name in first.constants}
     for (run, members), count in zip(parts, counts, strict=True):
         with run.open() as file:
-            if count and len(t):
-                file[FIELD].read_direct(u[start : start + count], np.s_[members, frames])
-            energies.append(file[ENERGY][members, frames])
-            for name, values in scalars.items():
-                value = file["scalars"][name][()]
-                values.append(value[members] if value.ndim else value)
+            for name, path in run.fields.items() if count and len(t) else []:
+                file[path].read_direct(fields[name][start : start + count], np.s_[members, frames])
+            if run.contents.energy:
+                energies.append(file[run.contents.energy][members, frames])
+            for name, (path, core) in run.constants.items():
+                constants[name].append(file[path][members if file[path].ndim > len(core) else ()])
         start += count
 
     def batched(values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values.reshape((*batch, *values.shape[1:])))
 
-    def parameter(values: list[np.ndarray]) -> float | torch.Tensor:
-        if all(value.ndim == 0 and value == values[0] for value in values):
-            return float(values[0])
-        return batched(np.concatenate([np.broadcast_to(v, n) for v, n in zip(values, counts, strict=True)]))
+    def constant(values: list[np.ndarray], core: tuple[int, ...]) -> float | torch.Tensor:
+        if all(value.shape == core and np.array_equal(value, values[0]) for value in values):
+            return torch.from_numpy(values[0]) if core else float(values[0])
+        each = [np.broadcast_to(value, (n, *core)) for value, n in zip(values, counts, strict=True)]
+        return batched(np.concatenate(each))
 
-    equation = read_equation(
-        first.description, **{name: parameter(values) for name, values in scalars.items()}
-    )
+    arrays = {name: constant(constants[name], core) for name, (_, core) in first.constants.items()}
+    equation = read_equation(first.description, arrays)
     method = {name: first.description.get(name) for name in METHOD}
     method |= {
         name: None for name in METHOD if any(run.description.get(name) != method[name] for run, _ in parts)
     }
-    energy = batched(np.concatenate(energies))
-    return Solution(torch.tensor(t), {"u": batched(u)}, energy, first.grid, equation, **method)  # type: ignore[arg-type]
+    energy = batched(np.concatenate(energies)) if len(energies) == len(parts) else None
+    named = {name: batched(field) for name, field in fields.items()}
+    return Solution(torch.tensor(t), named, energy, first.grid, equation, **method)  # type: ignore[arg-type]

@@ -11,22 +11,23 @@ from typing import Any
 import numpy as np
 import torch
 
+from acfast._frames import constants
 from acfast._output import PathLike, require_writable, whole_or_nothing
 from acfast._progress import progress_bar
-from acfast.data.description import Description, describe_equation, differences
-from acfast.data.latest import Latest
-from acfast.data.layout import Skeleton, Slot, skeleton, slots
+from acfast.data.description import Description, describe_equation, differences, with_functions
+from acfast.data.latest import Latest, only_frame
+from acfast.data.layout import TIME, Skeleton, Slot, skeleton, slots
 from acfast.data.reading import StoredRun
-from acfast.data.writing import BLOCK_BYTES, Frame, Stream, Writer
-from acfast.equations import Equation, require_equation
+from acfast.data.writing import BLOCK_BYTES, Frame, State, Stream, Writer, by_name
 from acfast.grid import Grid
+from acfast.model import Model, require_model
 from acfast.solution import Solution
 from acfast.solvers import DEFAULT_RTOL, SCHEMES, frame_times, trajectory
 
 
 def record(
     path: PathLike,
-    equation: Equation,
+    equation: Model,
     grid: Grid,
     u0: Any,
     t_end: float,
@@ -69,7 +70,7 @@ def resume(
     t_end: float | None = None,
     *,
     save_every: float | None = None,
-    equation: Equation | None = None,
+    equation: Model | None = None,
     out: PathLike | None = None,
     overwrite: bool = False,
     device: str | torch.device | None = None,
@@ -81,7 +82,7 @@ def resume(
         path: The run. It gains the new frames, unless `out` names another file for the old and the new.
         t_end: By default, the time that an interrupted run was to reach.
         save_every: By default, as before.
-        equation: Needed only for a Python function as the source or potential, which a file cannot hold.
+        equation: Needed only for its Python functions, of which a file keeps just the names.
         out, overwrite: Another file to write, and whether to replace it.
         device, progress: As for `simulate`.
     """
@@ -104,7 +105,7 @@ def resume(
 
     save_every = _interval(stored) if save_every is None else save_every
     method = {name: value for name in ("scheme", "dt", "rtol") if (value := getattr(last, name)) is not None}
-    like = dataclasses.replace(last, equation=_restored(last.equation, equation), steps=None)
+    like = dataclasses.replace(last, equation=_restored(last, equation), steps=None)
     t_start, u0 = _restart(stored.path, like, t_end, save_every)
     latest = Latest(target, like.equation)
     options = {"t_start": t_start, "save_every": save_every, "device": device, "progress": progress, **method}
@@ -112,8 +113,8 @@ def resume(
     next(frames)  # the file has that one
     total, notes = _schedule(like, len(stored.t), t_end, save_every)
     with stored.open() as file:
-        places = slots(file)
-    has_room = total == stored.planned and all(slot.offset for slot in places.values())  # none if compressed
+        places = slots(file, [TIME, *stored.contents.paths])
+    has_room = total == stored.planned and all(slot.offset for slot in places.values())  # none if in chunks
     if in_place and has_room and notes.items() <= stored.description.items():
         opened = _old_file(stored, places)
     else:
@@ -122,12 +123,13 @@ def resume(
         _stream(target, writer, frames, len(stored.t), notes, latest)
 
 
-def opening(first: Frame, equation: Equation, grid: Grid, options: dict[str, Any]) -> Solution:
+def opening(first: Frame, equation: Model, grid: Grid, options: dict[str, Any]) -> Solution:
     """The first frame of a `trajectory` with these `options`, as a run."""
-    t, u, energy = first
+    t, state, energy = first
     dt = None if options.get("dt") is None else float(options["dt"])
     rtol = float(options.get("rtol", DEFAULT_RTOL)) if dt is None else None
-    arrays = torch.tensor([t], dtype=torch.float64), {"u": u.unsqueeze(energy.ndim)}, energy[..., None]
+    fields = {name: u.unsqueeze(-grid.ndim - 1) for name, u in by_name(state, equation.fields).items()}
+    arrays = torch.tensor([t], dtype=torch.float64), fields, None if energy is None else energy[..., None]
     return Solution(*arrays, grid, equation, options.get("scheme", "auto"), dt, rtol)
 
 
@@ -145,28 +147,40 @@ def _interval(stored: StoredRun) -> float | None:
     return float(f"{np.diff(stored.t).max():.12g}")
 
 
-def _restart(path: Path, last: Solution, t_end: float, save_every: float | None) -> tuple[float, Any]:
-    """The time and field to go on from: the latest, unless that would skip a frame, or else the `last` frame."""
+def _restart(path: Path, last: Solution, t_end: float, save_every: float | None) -> tuple[float, State]:
+    """The time and fields to go on from: the latest, unless that would skip a frame, or else the `last` frame."""
     now, latest = float(last.t[0]), Latest(path, last.equation).read()
     if latest and latest[0] < t_end:
         after_frame, after_latest = (frame_times(t_end, save_every, t)[1:] for t in (now, latest[0]))
         if after_frame == after_latest:
             return latest
-    return now, last.u.squeeze(len(last.batch))
+    return now, only_frame(last)
 
 
 def _blocks(stored: StoredRun) -> Iterator[Solution]:
-    length = max(1, BLOCK_BYTES // max(1, stored.members * stored.grid.size * stored.dtype.itemsize))
+    frame_bytes = len(stored.fields) * stored.members * stored.grid.size * stored.dtype.itemsize
+    length = max(1, BLOCK_BYTES // max(1, frame_bytes))
     return (stored.solution(frames=slice(k, k + length)) for k in range(0, len(stored.t), length))
 
 
-def _restored(saved: Equation, given: Equation | None) -> Equation:
-    """The `given` equation, if all that it adds to the `saved` one is its Python functions."""
-    old, new = describe_equation(saved), describe_equation(require_equation(given or saved))
-    functions = {key: new.get(key) for key in ("source", "potential") if "python" in (old.get(key) or {})}
-    if unlike := differences(old | functions, new):
+def _restored(run: Solution, given: Model | None) -> Model:
+    """The `given` model, if all that it adds to that of the `run` is its Python functions."""
+    if given is None:
+        return run.equation
+    old, new = describe_equation(run.equation), describe_equation(require_model(given))
+    if unlike := differences(with_functions(old, new), new) or _other_arrays(run, given):
         raise ValueError(f"the run had another equation ({unlike}); start a new run from its last frame")
-    return given or saved
+    return given
+
+
+def _other_arrays(run: Solution, given: Model) -> str:
+    """Which parameters and coefficients of the `given` model differ from those of the `run`, in words."""
+    old = constants(run.equation, run.grid, run.batch)
+    try:
+        new = constants(given, run.grid, run.batch)
+    except ValueError:
+        return f"its arrays fitted the batch shape {run.batch} and the grid's shape {run.grid.shape}"
+    return "; ".join(f"{name} has other values" for name in old if (old[name] != new[name]).any())
 
 
 def _schedule(last: Solution, count: int, t_end: float, save_every: float | None) -> tuple[int, Description]:
@@ -201,7 +215,8 @@ def _new_file(
     path: Path, overwrite: bool, like: Solution, blocks: Iterable[Solution], frames: int, notes: Description
 ) -> Iterator[Writer]:
     """A file with room for `frames`, which takes the name `path` only when it holds the `blocks`."""
-    require_disk_space(path, frames * like.u.nbytes, "make room, or save fewer frames")
+    size = frames * sum(field.nbytes for field in like.fields.values())
+    require_disk_space(path, size, "make room, or save fewer frames")
     bones, done = skeleton(like, like.batch, frames, notes), 0
     with contextlib.ExitStack() as stack:
         with whole_or_nothing(path, overwrite) as partial:
@@ -218,7 +233,7 @@ def _new_file(
 def _old_file(stored: StoredRun, places: dict[str, Slot]) -> Iterator[Writer]:
     """The file itself, which still has the room that a kill or a full disk left empty."""
     with stored.path.open("r+b") as file:
-        yield Writer(file, Skeleton(b"", places))
+        yield Writer(file, Skeleton(b"", stored.contents, places))
 
 
 def _trim(stored: StoredRun, notes: Description) -> None:

@@ -6,7 +6,7 @@ the file ever changes, and neither a kill nor a full disk can damage it. A frame
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,12 +17,22 @@ from acfast._output import PathLike, whole_or_nothing
 from acfast.data.damage import END_MARK
 from acfast.data.description import Description
 from acfast.data.disk import PAGE, put, put_past_cache
-from acfast.data.layout import ENERGY, FIELD, TIME, Skeleton, skeleton
+from acfast.data.layout import TIME, Skeleton, skeleton
 
-Frame = tuple[float, Tensor, Tensor]
-"""A time, the field and its energy, as `solvers.trajectory` yields them."""
+State = Tensor | dict[str, Tensor]
+"""The fields by name, or the only one."""
+
+Frame = tuple[float, State, Tensor | None]
+"""A time, the fields and their energy, as `solvers.trajectory` yields them."""
 
 BLOCK_BYTES = 2**25
+
+
+def by_name(state: State, names: Iterable[str]) -> dict[str, Tensor]:
+    if isinstance(state, Mapping):
+        return {name: state[name] for name in names}
+    (name,) = names
+    return {name: state}
 
 
 def save(
@@ -37,12 +47,12 @@ class Writer:
     """Fills a `file` from a skeleton. `past_cache` suits a thread that is free to wait for the disk."""
 
     def __init__(self, file: BinaryIO, bones: Skeleton, past_cache: bool = False) -> None:
-        self.slots, self._descriptor = bones.slots, file.fileno()
+        self.contents, self.slots, self._descriptor = bones.contents, bones.slots, file.fileno()
         self._put = put_past_cache if past_cache else put
-        offset, shape, dtype = self.slots[FIELD]
-        self.members, self.frames = shape[:2]
+        fields = [self.slots[path] for path in self.contents.fields.values()]
+        self.members, self.frames = fields[0].shape[:2]
         if bones.start:  # a new file
-            end = max(len(bones.start), offset + math.prod(shape) * dtype.itemsize)
+            end = max(len(bones.start), *(s.offset + math.prod(s.shape) * s.dtype.itemsize for s in fields))
             put(self._descriptor, 0, np.frombuffer(bones.start, np.uint8))
             put(self._descriptor, end, np.frombuffer(END_MARK, np.uint8))
 
@@ -53,24 +63,33 @@ class Writer:
         flat = np.ascontiguousarray(values, dtype).reshape(-1)
         self._put(self._descriptor, offset + start * dtype.itemsize, flat.view(np.uint8))
 
-    def write_frames(self, member: int, frame: int, t: Any, u: np.ndarray, energy: np.ndarray) -> None:
-        """Write a block `(members, frames, ...)` that starts at `member` and `frame`. Members come in order."""
-        for name, block in ((FIELD, u), (ENERGY, energy)):
+    def by_path(self, state: State, energy: Any) -> dict[str, Any]:
+        """The fields and the energy, under the paths of their arrays."""
+        paths = self.contents.fields
+        values = {paths[name]: field for name, field in by_name(state, paths).items()}
+        return values | ({self.contents.energy: energy} if self.contents.energy else {})
+
+    def write_frames(self, members: range, frame: int, t: Any, blocks: dict[str, np.ndarray]) -> None:
+        """Write `blocks`, each `(members, frames, ...)`, to their paths from `frame` on. Members come in order."""
+        for path, block in blocks.items():
             for i, rows in enumerate([block] if len(t) == self.frames else block):
-                self.write(name, (member + i, frame), rows)
-        if member + len(u) == self.members:
+                self.write(path, (members.start + i, frame), rows)
+        if members.stop == self.members:
             self.write(TIME, (frame,), t)
 
     def write_run(self, frame: int, run: Frames) -> None:
         """Write all members of `run`, from `frame` on."""
-        u = as_array(run.u).reshape(self.members, len(run.t), *run.grid.shape)
-        self.write_frames(0, frame, as_array(run.t), u, as_array(run.energy).reshape(u.shape[:2]))
+        blocks = {
+            path: as_array(values).reshape(self.members, len(run.t), *self.slots[path].shape[2:])
+            for path, values in self.by_path(run.fields, run.energy).items()
+        }
+        self.write_frames(range(self.members), frame, as_array(run.t), blocks)
 
 
 class Stream:
     """Carries the `frames` of some `members` to a writer in blocks, since a member's frames lie together.
 
-    A block lies in `memory`, if that is given and large enough, and there as far into a page as in the file.
+    The blocks lie in `memory`, if that is given and large enough, and each as far into a page as in the file.
     """
 
     def __init__(
@@ -82,16 +101,19 @@ class Stream:
         memory: np.ndarray | None = None,
     ) -> None:
         self._writer, self._frames, self._members, self._next = writer, frames, members, first_frame
-        offset, (_, _, *shape), dtype = writer.slots[FIELD]
-        field_bytes = math.prod(shape) * dtype.itemsize
-        length = min(max(1, BLOCK_BYTES // max(1, len(members) * field_bytes)), writer.frames - first_frame)
-        size = len(members) * length * field_bytes
-        if memory is None or len(memory) < size + PAGE:
-            memory = np.empty(size + PAGE, np.uint8)
-        self.memory = memory
-        start = (offset + members.start * writer.frames * field_bytes - memory.ctypes.data) % PAGE
-        self._u = memory[start : start + size].view(dtype).reshape(len(members), length, *shape)
-        self._energy = np.empty((len(members), length), writer.slots[ENERGY].dtype)
+        slots = {path: writer.slots[path] for path in writer.contents.paths}
+        sizes = {path: math.prod(slot.shape[2:]) * slot.dtype.itemsize for path, slot in slots.items()}
+        frame_bytes = len(members) * sum(sizes[path] for path in writer.contents.fields.values())
+        self._length = min(max(1, BLOCK_BYTES // max(1, frame_bytes)), writer.frames - first_frame)
+        count = len(members) * self._length
+        needed = sum(count * size + PAGE for size in sizes.values())
+        if memory is None or len(memory) < needed:
+            memory = np.empty(needed, np.uint8)
+        self.memory, self._blocks = memory, {}
+        for path, (offset, shape, dtype) in slots.items():
+            start = (offset + members.start * writer.frames * sizes[path] - memory.ctypes.data) % PAGE
+            block, memory = np.split(memory[start:], [count * sizes[path]])
+            self._blocks[path] = block.view(dtype).reshape(len(members), self._length, *shape[2:])
         self._times: list[float] = []
 
     @property
@@ -101,19 +123,18 @@ class Stream:
     def gather(self, seconds: float = math.inf) -> None:
         """Take frames until the block is full or that many `seconds` old."""
         deadline = time.monotonic() + seconds
-        for t, *values in self._frames:
-            for block, value in zip((self._u, self._energy), values, strict=True):
-                slot = block[:, len(self._times)]
+        for t, state, energy in self._frames:
+            for path, value in self._writer.by_path(state, energy).items():
+                slot = self._blocks[path][:, len(self._times)]
                 slot[...] = as_array(value).reshape(slot.shape)
             self._times.append(t)
-            due = len(self._times) == self._u.shape[1] or time.monotonic() > deadline
+            due = len(self._times) == self._length or time.monotonic() > deadline
             # After the last frame the loop runs out instead, so that the solver ends and frees its memory.
             if due and self._next + len(self._times) < self._writer.frames:
                 break
 
     def flush(self) -> None:
         if count := len(self._times):
-            self._writer.write_frames(
-                self._members.start, self._next, self._times, self._u[:, :count], self._energy[:, :count]
-            )
+            blocks = {path: block[:, :count] for path, block in self._blocks.items()}
+            self._writer.write_frames(self._members, self._next, self._times, blocks)
             self._next, self._times = self._next + count, []
