@@ -30,10 +30,14 @@ target_link_libraries(bindings PRIVATE pybind11::module)
 # Each back end is a module of its own, acfast_kernels.<name>.kernels. They share no symbol, so the linker
 # cannot hand one an instruction that only another may run. They lie outside the package acfast, so that Python
 # started in a checkout, which imports the checkout's acfast, still finds them.
-function(add_kernels name)
-  pybind11_add_module(${name} MODULE ${ARGN} $<TARGET_OBJECTS:bindings>)
+function(add_module name)
+  pybind11_add_module(${name} MODULE ${ARGN})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME kernels LIBRARY_OUTPUT_DIRECTORY ${name})
   install(TARGETS ${name} DESTINATION acfast_kernels/${name})
+endfunction()
+
+function(add_kernels name)
+  add_module(${name} ${ARGN} $<TARGET_OBJECTS:bindings>)
 endfunction()
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
@@ -85,6 +89,7 @@ if(ACFAST_CUDA_EMULATION AND LINUX)
   add_subdirectory(tests/cuda_emulation)
 endif()
 
-pybind11_add_module(control MODULE csrc/control_bindings.cpp)
-set_target_properties(control PROPERTIES OUTPUT_NAME kernels LIBRARY_OUTPUT_DIRECTORY control)
-install(TARGETS control DESTINATION acfast_kernels/control)
+# These two serve every instruction set: the step controller, and what takes generated kernels over a grid.
+add_module(control csrc/control_bindings.cpp)
+add_module(generated csrc/generated/bindings.cpp csrc/generated/traversal.cpp csrc/cpu/team.cpp)
+target_link_libraries(generated PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_CXX>)

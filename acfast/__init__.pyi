@@ -13,6 +13,7 @@ from .equations import AllenCahn as AllenCahn
 from .equations import CahnHilliard as CahnHilliard
 from .grid import Dirichlet as Dirichlet
 from .grid import Grid as Grid
+from .model import Model as Model
 from .potentials import DoubleWell as DoubleWell
 from .potentials import FloryHuggins as FloryHuggins
 from .potentials import Polynomial as Polynomial

@@ -50,6 +50,11 @@ def filled(members: int, value: Values) -> Values:
     return value if members == 1 else np.full(members, value)
 
 
+def each_of(values: Values, members: int) -> np.ndarray:
+    """One for each member, as the kernels take them."""
+    return values if type(values) is np.ndarray else np.full(members, values, float)
+
+
 class MemberState:
     """A dataclass whose arrays have an entry for each member. Its fields may be such dataclasses, or lists."""
 

@@ -1,7 +1,9 @@
-"""Evolution equations: what is solved, apart from where and how."""
+"""The built-in equations. They are models, of a form that tuned kernels run unless their mobility is a formula."""
 
 import abc
-from collections.abc import Callable
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 import torch
 
 from acfast import _checks, potentials
+from acfast.model import Model
 from acfast.potentials import BulkEnergy, require_potential
 
 
@@ -24,23 +27,57 @@ def _positive(name: str, value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Equation(abc.ABC):
+class Equation(Model, abc.ABC):
     """A gradient flow `u_t = -M g(-Δ) μ` of the energy, with `μ = F'(u) - ε² Δu`. A new one gives only `g`.
 
     Args:
         eps: ε, which sets the width of an interface. A number, or an array of the batch shape.
-        mobility: M, likewise.
+        mobility: M, likewise; or a formula in `u`.
         potential: F.
     """
 
     eps: float | torch.Tensor | np.ndarray
-    mobility: float | torch.Tensor | np.ndarray = 1.0
+    mobility: Any = 1.0
     potential: BulkEnergy = potentials.DEFAULT
 
     def __post_init__(self) -> None:
-        for name in ("eps", "mobility"):
-            object.__setattr__(self, name, _positive(name, getattr(self, name)))
+        for name, value in self.parameters.items():
+            object.__setattr__(self, name, _positive(name, value))
         require_potential(self.potential)
+        if isinstance(self.mobility, str):
+            self.replace()  # checks the formula
+
+    # As a model.
+
+    evolving = fields = ("u",)
+    coefficients = equilibria = groups = {}  # noqa: RUF012
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("rates", "energy", "terms", "functions"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return self._formulas[name]
+
+    @property
+    def parameters(self) -> dict[str, Any]:  # type: ignore[override]
+        return {"eps": self.eps} | ({} if isinstance(self.mobility, str) else {"mobility": self.mobility})
+
+    @functools.cached_property
+    def _formulas(self) -> dict[str, Any]:
+        bulk = self.potential.formula
+        return {
+            "energy": f"{bulk or 'F(u)'} + eps^2/2*dot(grad(u), grad(u))",
+            "terms": {"mobility": self.mobility} if isinstance(self.mobility, str) else {},
+            "functions": {} if bulk else {"F": self.potential},
+            "rates": {"u": self._rate()},
+        }
+
+    def _rate(self) -> str:
+        raise TypeError(
+            f"the mobility operator of {type(self).__name__} is no formula, so its mobility cannot be one"
+        )
+
+    def _with(self, parameters: Mapping[str, Any]) -> Model:
+        return dataclasses.replace(self, **parameters)
 
     @abc.abstractmethod
     def mobility_operator(self, k2: torch.Tensor) -> torch.Tensor | float:
@@ -57,7 +94,7 @@ class AllenCahn(Equation):
 
     Args:
         eps: ε, which sets the width of an interface. A number, or an array of the batch shape.
-        mobility: M, likewise.
+        mobility: M, likewise; or a formula in `u`.
         potential: F.
         source: `S(t, *coords)`, which returns a field, a batch of them, or a number.
         conserve: Whether the mean of `u_t` is taken out, so that `u` keeps its mean.
@@ -72,6 +109,15 @@ class AllenCahn(Equation):
         if self.source is not None and not callable(self.source):
             raise TypeError(f"source must be a function of (t, *coords), not {self.source!r}")
 
+    def _rate(self) -> str:
+        if self.source is not None:
+            raise TypeError(
+                "a source that is a function cannot join a formula; type the equation as an acfast.Model"
+            )
+        return (
+            "-mobility*(mu(u) - mean(mobility*mu(u))/mean(mobility))" if self.conserve else "-mobility*mu(u)"
+        )
+
     @property
     def conserves_mean(self) -> bool:
         return self.conserve
@@ -82,7 +128,13 @@ class AllenCahn(Equation):
 
 @dataclass(frozen=True)
 class CahnHilliard(Equation):
-    """`u_t = M Δμ`, with `μ = F'(u) - ε² Δu`. Nothing flows through a wall, so `u` keeps its mean."""
+    """`u_t = M Δμ`, with `μ = F'(u) - ε² Δu`. Nothing flows through a wall, so `u` keeps its mean.
+
+    With a mobility that is a formula, it is `u_t = ∇·(M ∇μ)`.
+    """
+
+    def _rate(self) -> str:
+        return "div(mobility*grad(mu(u)))"
 
     @property
     def conserves_mean(self) -> bool:

@@ -30,6 +30,11 @@ class BulkEnergy(abc.ABC):
     code: Code = ()
     """Empty unless the kernels know this potential."""
 
+    @property
+    def formula(self) -> str | None:
+        """F as a model's text in `u`, if it has one."""
+        return None
+
     _kept: "_Findings | None" = None
 
     def __call__(self, u: Any) -> Any:
@@ -162,6 +167,12 @@ class Polynomial(BulkEnergy):
 
     def derivative(self, u: Any, order: int = 1) -> Any:
         return self._expansion().derivative(u, order)
+
+    @property
+    def formula(self) -> str:
+        terms, centre, unit = self._expansion()
+        v = "u" if (centre, unit) == (0, 1) else f"((u - {centre!r})/{unit!r})"
+        return " + ".join(f"{c!r}*{v}^{k}" for k, c in enumerate(terms) if c) or "0"
 
     def suited_to(self, field: Tensor) -> Self:
         return self
@@ -305,6 +316,10 @@ class FloryHuggins(_InTorch):
         object.__setattr__(self, "theta", _checks.positive("theta", self.theta))
         object.__setattr__(self, "theta_c", _checks.real("theta_c", self.theta_c))
         object.__setattr__(self, "code", (_FLORY_HUGGINS, self.theta, self.theta_c))
+
+    @property
+    def formula(self) -> str:
+        return f"{self.theta!r}/2*((1 + u)*log(1 + u) + (1 - u)*log(1 - u)) - {self.theta_c!r}/2*u^2"
 
     def _derivative(self, u: Tensor, order: int) -> Tensor:
         if order == 0:

@@ -42,7 +42,8 @@ struct Row {
 class Controller {
  public:
   // Members that share their time all take the step of the worst.
-  Controller(std::size_t members, bool share_time) : members_(members), share_time_(share_time) {}
+  Controller(std::size_t members, bool share_time, std::size_t fields)
+      : members_(members), scales_(members * fields), fields_(fields), share_time_(share_time) {}
 
   // No step crosses the `horizon`, which is a time since `start`.
   double start = 0, span = 0, horizon = INFINITY;
@@ -52,6 +53,15 @@ class Controller {
 
   Member* data() { return members_.data(); }
   std::size_t size() const { return members_.size(); }
+
+  // From now on, the absolute tolerance of those members counts in the size of each field, which is at least
+  // that.
+  void set_sizes(const Indices& cohort, const Numbers& sizes) {
+    if (sizes.size() != py::ssize_t(cohort.size() * fields_))
+      throw std::invalid_argument("sizes must have a row for each member, and a column for each field");
+    for (py::ssize_t i = 0; i < sizes.size(); ++i)
+      scales_.at(cohort.data()[i / fields_] * fields_ + i % fields_).note(sizes.data()[i]);
+  }
 
   // A member that is due is reviewed before its next step only if the interval `reviews`. So members whose
   // frames are close together are reviewed at the same frames, although none knows of the others.
@@ -98,12 +108,20 @@ class Controller {
   int judge(const Indices& cohort, Numbers& description, const Numbers& measures, int order,
             bool differences) {
     auto step = rows_of(cohort, description);
-    if (measures.size() * sizeof(double) != cohort.size() * sizeof(Measures))
-      throw std::invalid_argument("measures must have a row for each member");
+    if (measures.size() * sizeof(double) != cohort.size() * fields_ * sizeof(Measures))
+      throw std::invalid_argument("measures must have a row for each member and field");
     const auto* const rows = reinterpret_cast<const Measures*>(measures.data());
     const auto error_of = [&](py::ssize_t k) {
-      const Measures row = differences ? with_quadrature_error(rows[k]) : rows[k];
-      return members_.at(cohort.data()[k]).tolerance.error_of(row);
+      const Member& m = members_.at(cohort.data()[k]);
+      const bool is_brief = m.limits.is_brief(step(Row::length, k), span);
+      double error = 0;
+      for (std::size_t f = 0; f < fields_; ++f) {
+        const Measures& row = rows[k * fields_ + f];
+        const Scale& scale = scales_[cohort.data()[k] * fields_ + f];
+        const double own = m.tolerance.in(scale).error_of(differences ? with_quadrature_error(row) : row);
+        if (!(scale.unit == 0 && is_brief && own < INFINITY)) error = std::max(error, own);
+      }
+      return error;
     };
     worst = 0;
     for (py::ssize_t k = 1; share_time_ && k < cohort.size(); ++k)
@@ -116,7 +134,7 @@ class Controller {
       const bool accepted =
           h > 0 && m.size.judge(h, error_of(share_time_ ? worst : k), order, m.limits.resolution);
       if (h > 0) m.clock.tick(h, accepted, span);
-      if (accepted) m.allowed = m.tolerance.in_the_mean(rows[k]);
+      if (accepted) m.allowed = note(cohort.data()[k], rows + k * fields_);
       step(Row::taken, k) = accepted ? h : 0, moved += accepted;
     }
     return moved;
@@ -130,6 +148,19 @@ class Controller {
   }
 
  private:
+  // Notes the sizes of a member's fields after a step, and gives the least error that one was allowed, in its
+  // unit.
+  double note(std::size_t member, const Measures* rows) {
+    double allowed = INFINITY;
+    for (std::size_t f = 0; f < fields_; ++f) {
+      Scale& scale = scales_[member * fields_ + f];
+      if (scale.follows) scale.note(rows[f].level + rows[f].range);
+      if (scale.unit > 0)
+        allowed = std::min(allowed, members_[member].tolerance.in(scale).in_the_mean(rows[f]) / scale.unit);
+    }
+    return allowed;
+  }
+
   // Whether a member may go on without a review. None pays just before the end of the interval, but two
   // failures in a row suggest that the stiffness has changed.
   bool is_free(const Member& m) const {
@@ -156,6 +187,8 @@ class Controller {
   }
 
   std::vector<Member> members_;
+  std::vector<Scale> scales_;
+  std::size_t fields_;
   bool share_time_;
 };
 
@@ -174,7 +207,8 @@ PYBIND11_MODULE(kernels, module) {
   module.attr("NEEDS_LIMITS") = needs_limits;
   module.def("even_step", even_step);
   py::class_<Controller>(module, "Controller")
-      .def(py::init<std::size_t, bool>())
+      .def(py::init<std::size_t, bool, std::size_t>(), py::arg("members"), py::arg("share_time"),
+           py::arg("fields") = 1)
       .def_property_readonly("members",
                              [](const py::object& self) {
                                Controller& controller = self.cast<Controller&>();
@@ -186,6 +220,7 @@ PYBIND11_MODULE(kernels, module) {
       .def_readwrite("age", &Controller::age)
       .def_readwrite("tangents", &Controller::tangents)
       .def_readonly("worst", &Controller::worst)
+      .def("set_sizes", &Controller::set_sizes)
       .def("begin", &Controller::begin)
       .def("groups", &Controller::groups)
       .def("propose", &Controller::propose, py::arg(), py::arg().noconvert())

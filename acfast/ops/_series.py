@@ -64,18 +64,18 @@ def _derivative_factors(axis: Axis, dtype: torch.dtype, device: torch.device) ->
     return (k if axis.boundary == "dirichlet" else -k).to(device, dtype)
 
 
-def _derivative(lines: Tensor, axis: Axis) -> Tensor:
+def derivative(lines: Tensor, axis: Axis) -> Tensor:
     """The derivative of mode k is a multiple of mode n - k; between walls, of the other kind."""
     if is_lifted(axis):
         series = lines - lift(axis, lines.dtype, lines.device)
-        return _derivative(series, axis._replace(low=0.0, high=0.0)) + _slope(axis)
+        return derivative(series, axis._replace(low=0.0, high=0.0)) + _slope(axis)
     modes = TRANSFORM(lines, encode([axis]), False) * _derivative_factors(axis, lines.dtype, lines.device)
     return TRANSFORM(modes.flip(-1).roll(1, -1), encode([axis.dual()]), True)
 
 
 def gradient(u: Tensor, grid: Grid) -> Tensor:
     axes = enumerate(decode(grid.code), -grid.ndim)
-    components = [_derivative(u.transpose(dim, -1), axis).transpose(dim, -1) for dim, axis in axes]
+    components = [derivative(u.transpose(dim, -1), axis).transpose(dim, -1) for dim, axis in axes]
     return torch.stack(components, -grid.ndim - 1)
 
 

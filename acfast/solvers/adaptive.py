@@ -35,7 +35,7 @@ class Adaptive(Integrator):
     ) -> None:
         self._system, self._wants_tangents, self._methods = system, wants_tangents, request.methods(system)
         self._cohorts, self._planner = Cohorts(system, u), Planner.starting(system, u, request)
-        self._controller = Controller(len(u), system.shares_time)
+        self._controller = Controller(len(u), system.shares_time, u[0].numel() // system.grid.size)
         self._columns, self._intervals = Dials.columns_of(self._controller), itertools.count()
         self._landmarks = itertools.chain(system.landmarks(request.t_start, request.t_end), [math.inf])
         # Derivatives change no faster than the last stretch between two landmarks, which began at the origin.
@@ -150,7 +150,7 @@ class Adaptive(Integrator):
         is_alone = len(self._cohorts.everyone) == 1
         part = self._planner if is_alone else self._planner.select(members)
         with torch.no_grad(), np.errstate(all="ignore"):
-            yield part, Dials(self._columns, members)
+            yield part, Dials(self._columns, members, self._controller)
         if not is_alone:
             self._planner.update(members, part)
 

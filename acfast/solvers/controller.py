@@ -16,8 +16,8 @@ even_step = _compiled.even_step
 class Dials:
     """The numbers that a controller keeps for some members, by their names in those files."""
 
-    def __init__(self, columns: dict[str, Any], members: Indices) -> None:
-        self._columns, self._members = columns, members
+    def __init__(self, columns: dict[str, Any], members: Indices, controller: Any = None) -> None:
+        self._columns, self._members, self._controller = columns, members, controller
 
     @staticmethod
     def columns_of(controller: Any) -> dict[str, Any]:
@@ -31,6 +31,10 @@ class Dials:
 
     def __getitem__(self, name: str) -> Values:
         return pick(self._columns[name], self._members)
+
+    def set_sizes(self, sizes: Any) -> None:
+        """Those of each member's fields, in which its absolute tolerance then counts."""
+        self._controller.set_sizes(self._members, sizes)
 
     def set(self, **values: Values) -> None:
         index = self._members[0] if len(self._members) == 1 else self._members

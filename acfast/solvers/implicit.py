@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, count, mean, merged, on_host, part_of, pick, rms, spread
+from acfast._members import Values, count, each_of, mean, merged, on_host, part_of, pick, rms, spread
 from acfast.solvers.schemes import ImplicitTableau, Row
-from acfast.solvers.stepper import MEASURES, Purpose, Step, Stepper, measure, plus
+from acfast.solvers.stepper import Purpose, Step, Stepper, measure, measures_for, plus
 from acfast.systems.base import System, system_of
 
 _SHARE = 0.01  # of a step's tolerance, that is left to its solves
@@ -35,7 +35,7 @@ class ImplicitStepper(Stepper):
     ) -> None:
         super().__init__(system, tableau, u, purpose)
         self._kernel = None if purpose is Purpose.GRADIENTS else system.kernels.implicit
-        self._measures = np.zeros((len(u), MEASURES))
+        self._measures = measures_for(u, system)
         self.spent = np.zeros(len(u))
         vectors = [u, torch.zeros_like(u) if hint is None else hint] * 2
         self._vectors = torch.stack(vectors) if self._kernel else vectors
@@ -50,7 +50,7 @@ class ImplicitStepper(Stepper):
         return self._vectors[self._state].clone()
 
     def _attempt(self, step: Step) -> None:
-        old, new, measures, h = self._state, self._state ^ 2, self._measures, self._each(step.h)
+        old, new, measures, h = self._state, self._state ^ 2, self._measures, each_of(step.h, self._members)
         u, rate = self._vectors[old], self._vectors[old + 1]
         aim = 1e-10 * on_host(rms(u - mean(u))).ravel() if step.tolerance is None else step.tolerance
         if self._kernel:

@@ -49,10 +49,10 @@ class Method(NamedTuple):
 def tableaus_for(
     scheme: str, system: System, adapts: bool, needs_gradients: bool = False
 ) -> tuple[Tableau, ...]:
-    """The tableau that `scheme` stands for, or those among which an adaptive run chooses. An implicit one is last."""
+    """The tableau that `scheme` stands for, or those among which a run chooses. An implicit one is last."""
     if _checks.one_of("scheme", scheme, schemes.SCHEMES) == "auto":
         if not adapts:
-            return (schemes.ETDRK4 if system.splits else schemes.SDIRK3,)
+            return (schemes.ETDRK4,) if system.splits else (schemes.RKC2, schemes.SDIRK3)
         if not system.splits:
             return schemes.RKC2, schemes.SDIRK3
         if needs_gradients or not system.kernels.chebyshev:  # in torch, its many stages are too slow
@@ -62,7 +62,10 @@ def tableaus_for(
     if tableau is schemes.STABILISED and adapts:
         raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")
     if not (system.splits or isinstance(tableau, ImplicitTableau | ChebyshevTableau)):
-        raise ValueError(f"scheme {scheme!r} cannot conserve the mean between Dirichlet walls; use 'auto'")
+        raise ValueError(
+            f"scheme {scheme!r} needs a stiff part that is diagonal in the modes, which a typed model lacks, and so "
+            "does a flow that must conserve the mean between Dirichlet walls; use 'auto', 'rkc2' or 'sdirk3'"
+        )
     return (tableau,)
 
 
@@ -87,7 +90,7 @@ def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:
         return CALL + (14 * kernels.implicit.cost * points if kernels.implicit else 4 * system.stage_cost)
     source = 0 if system.is_autonomous else 50 + 0.005 * points
     if isinstance(tableau, ChebyshevTableau):
-        stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else 20 + 0.005 * points
-        return CALL + tableau.stages(decay) * (stage + source)
+        stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else system.rate_cost + source
+        return CALL + tableau.stages(decay) * stage
     stage = kernels.program.cost * points if kernels.program else 35 + 0.008 * points
     return CALL + (len(tableau.nodes) - 1) * (stage + source)

@@ -19,21 +19,29 @@ class Motion(MemberState):
             interfaces, that counts the widths that they have travelled.
     """
 
+    ndim: int
     sample: np.ndarray
     t: Values
     distance: Values
 
     @classmethod
-    def starting(cls, u: Tensor, t: float) -> "Motion":
-        return cls(_sample_of(u), filled(len(u), t), filled(len(u), 0.0))
+    def starting(cls, u: Tensor, t: float, ndim: int | None = None) -> "Motion":
+        """`ndim` is that of the grid."""
+        ndim = ndim or u.ndim - 1
+        return cls(ndim, _sample_of(u, ndim), filled(len(u), t), filled(len(u), 0.0))
 
-    def look(self, u: Tensor, t: Values, extent: Values, level: Values = 0.0) -> tuple[Values, Values]:
+    def look(
+        self, u: Tensor, t: Values, extent: Values, level: Values = 0.0, units: np.ndarray | None = None
+    ) -> tuple[Values, Values]:
         """The largest change at any point since the last look, which is at most 1, and the time since then.
 
-        A field that has moved further than its `extent` drifts as a whole, and counts against its `level`.
+        A field that has moved further than its `extent` drifts as a whole, and counts against its `level`. Several
+        fields count in their `units`.
         """
-        sample = _sample_of(u)
+        sample = _sample_of(u, self.ndim)
         moved = sample - self.sample
+        if units is not None:
+            moved = (moved.reshape(*units.shape, -1) / units[..., None]).reshape(len(moved), -1)
         sizes, points = np.abs(moved), moved.shape[1]
         most, duration = flat(sizes.max(1)), t - self.t
         # A uniform change moves no interface. A dot product would wake BLAS's threads, which then spin on our cores.
@@ -46,9 +54,10 @@ class Motion(MemberState):
         return most / size, duration
 
 
-def _sample_of(u: Tensor) -> np.ndarray:
-    stride = 1 if u.numel() < 8192 * len(u) else (3, 7, 13)[u.ndim - 2]
-    return np.array(on_host(u.flatten(1)[:, ::stride]))
+def _sample_of(u: Tensor, ndim: int) -> np.ndarray:
+    points = u.flatten(-ndim)
+    stride = 1 if points.shape[-1] < 8192 else (3, 7, 13)[ndim - 1]
+    return np.array(on_host(points[..., ::stride])).reshape(len(u), -1)
 
 
 @dataclass

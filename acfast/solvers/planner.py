@@ -74,14 +74,14 @@ class Planner(MemberState):
             request,
             Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale, 0.0, False)),
             Switch(tableaus, filled(len(u), 0), each(*[1.0] * len(tableaus))),
-            Motion.starting(u, request.t_start),
+            Motion.starting(u, request.t_start, system.grid.ndim),
             Stall(*each(0.0, 0.0, 0.0, 0.0, math.inf, 0.0, 0)),
             *each(0.0, False),
         )
 
     def begin(self, system: System, u: Tensor, dials: Dials) -> None:
         """Plan the first burst of the run."""
-        request, stiffness = self.request, system.stiffness(u)
+        request, stiffness = self.request, system.stiffness_at(u, self.request.t_start)
         span = (request.t_end - request.t_start) / max(request.frames - 1, 1)
         self.tolerance.review(stiffness)
         _, h = self._choose(
@@ -93,10 +93,10 @@ class Planner(MemberState):
 
     def review(self, system: System, u: Tensor, dials: Dials, start: float, span: float) -> Values:
         """Plan the next burst, in an interval of time from `start`. Say which members get nowhere."""
-        tolerance, stiffness = self.tolerance, system.stiffness(u)
         t, h, attempts = start + dials["elapsed"], dials["h"], dials["attempts"]
+        tolerance, stiffness = self.tolerance, system.stiffness_at(u, t)
         change, duration = self.motion.look(
-            u, t, maximum(stiffness.extent, tolerance.atol / tolerance.rtol), stiffness.size
+            u, t, maximum(stiffness.extent, tolerance.atol / tolerance.rtol), stiffness.size, stiffness.units
         )
         tolerance.change, tolerance.distance = change / attempts, self.motion.distance
         tolerance.review(stiffness)
@@ -117,9 +117,10 @@ class Planner(MemberState):
 
     def limit(self, system: System, u: Tensor, dials: Dials, start: float) -> Values:
         """Renew the limits of members that have failed twice in a row. Say which get nowhere."""
-        self._set(system, stiffness := system.stiffness(u), dials)
+        t = start + dials["elapsed"]
+        self._set(system, stiffness := system.stiffness_at(u, t), dials)
         dials.set(budget=maximum(dials["budget"], 2.0))
-        return self._rescue(system, u, start + dials["elapsed"], stiffness, dials)
+        return self._rescue(system, u, t, stiffness, dials)
 
     def follow_tangents(self, system: System, u: Tensor, dials: Dials, age: float, span: float) -> None:
         """Keep implicit steps short beside the growth of any derivative, as on a saddle, where the field shows none."""
@@ -169,6 +170,8 @@ class Planner(MemberState):
         switch, tolerance = self.switch, self.tolerance
         # Derivatives may decay at any rate, so they take a share of the time so far, unless they all grow.
         share = self._tangent_share()
+        if stiffness.sizes is not None:
+            dials.set_sizes(stiffness.sizes)
         dials.set(
             method=2 * switch.choice + self.needs_float64,
             # So many attempts that a review costs little beside them.
@@ -204,7 +207,10 @@ class Planner(MemberState):
             return vanishes
         switch.choice = where(vanishes, len(switch.tableaus) - 1, switch.choice)
         self.needs_float64 = self.needs_float64 | (vanishes & (system.zero.dtype is torch.float32))
-        speed = flat(on_host(largest(system.to(u.dtype).rate(u, t).abs())))
+        speeds = system.to(u.dtype).rate(u, t).abs()
+        if stiffness.sizes is not None:
+            speeds = speeds.flatten(2).amax(2) / speeds.new_tensor(stiffness.sizes + 1e-300)
+        speed = flat(on_host(largest(speeds)))
         h = 1e-4 * stiffness.size / (speed + 1e-300)
         _restart(dials, vanishes, _shared(system, np.min, where(h > 1e3 * least, h, 1e3 * least)))
         self._set(system, stiffness, dials)

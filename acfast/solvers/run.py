@@ -9,13 +9,14 @@ from torch import Tensor
 
 from acfast import _checks
 from acfast._arrays import result_dtype
+from acfast._members import Values
 from acfast._tracing import is_tracked
-from acfast.equations import Equation
 from acfast.grid import Grid
+from acfast.model import Model
 from acfast.solvers.adaptive import Adaptive
 from acfast.solvers.adjoint import Differentiable
 from acfast.solvers.failure import SolverError, explained
-from acfast.solvers.fixed import Fixed, FusedEuler, is_lost_in_float32, require_stable
+from acfast.solvers.fixed import Fixed, FusedEuler, is_lost_in_float32, require_stable, suits_explicit_steps
 from acfast.solvers.frames import frame_times, multiples
 from acfast.solvers.integrator import Breakdown, Integrator, Listener
 from acfast.solvers.methods import IMPLICIT_BYTES, Method, tableaus_for
@@ -29,7 +30,7 @@ class Run:
 
     def __init__(
         self,
-        equation: Equation,
+        equation: Model,
         grid: Grid,
         u0: Any,
         t_end: float,
@@ -43,11 +44,11 @@ class Run:
     ) -> None:
         count = len(multiples(t_end, save_every, t_start)) + 2
         self.dt = None if dt is None else _checks.positive("dt", dt)
-        problem = pose(
+        self.problem = pose(
             equation, grid, u0, device, (float(t_start), float(t_end)), may_be_random=dt is not None
         )
-        self._system, self.first, self._batch = problem
-        self.dtype = result_dtype(u0, self.first)
+        self._system, self.first, self._batch, example, _ = self.problem
+        self.dtype = result_dtype(example, self.first)
         if keeps:
             self._require_room(f"{count:.3g} frames", count, "raise save_every")
         self.times = frame_times(t_end, save_every, t_start)
@@ -59,20 +60,21 @@ class Run:
         tableaus = tableaus_for(scheme, self._system, dt is None, self.tracked)
         self._integrator: Integrator | None = None
         if self.first.numel() and self.dt:
-            self._integrator = self._fixed(tableaus[0], self.dt, min(self.dt, save_every or math.inf))
+            self._integrator = self._fixed(tableaus, self.dt, min(self.dt, save_every or math.inf))
         elif self.first.numel():
             self._integrator = self._adaptive(tableaus, rtol)
 
-    def _fixed(self, tableau: Tableau, dt: float, shortest: float) -> Integrator:
-        system, u = self._system, self.first
-        dtype, radius = system.widest_dtype, 0.0
+    def _fixed(self, tableaus: tuple[Tableau, ...], dt: float, shortest: float) -> Integrator:
+        system, u, tableau = self._system, self.first, tableaus[0]
+        dtype = system.widest_dtype
+        radius: Values | None = 0.0
+        if len(tableaus) > 1 and not suits_explicit_steps(system, u, self.times[0], dt):
+            tableau = tableaus[-1]
         if not isinstance(tableau, ImplicitTableau):
             with np.errstate(all="ignore"):
                 require_stable(tableau, outlook := system.outlook(u), dt)
-                dtype, radius = (
-                    dtype if is_lost_in_float32(outlook, shortest) else u.dtype,
-                    outlook.stiffness.radius,
-                )
+                dtype = dtype if is_lost_in_float32(outlook, shortest) else u.dtype
+                radius = outlook.stiffness.radius if outlook.lasts else None
         if tableau is STABILISED:
             self._system = system = system.stabilised(u)
         if tableau in (IMEX_EULER, STABILISED) and system.kernels.euler:
@@ -126,22 +128,24 @@ class Run:
         """Rounding to the dtype of the result may have put a value on the edge of its domain."""
         return self._system.inside(frames)
 
-    def presented(self, field: Tensor) -> Tensor:
-        return self.unflatten(self.inside(field.to(self.dtype)))
+    def presented(self, field: Tensor, t: float) -> Any:
+        return self.problem.presented(self.inside(field.to(self.dtype)), t)
 
-    def energy(self, frames: Tensor) -> Tensor:
-        return self._system.energy(frames)
+    def assess(self, frames: Tensor, times: list[float]) -> tuple[Tensor | None, int, SolverError | None]:
+        """The energy of the `frames`, if there is one, how many of them are good, and what went wrong in the next."""
+        energy = self._system.energy(frames, times)
+        witness = frames.detach().flatten(2).abs().amax(2) if energy is None else energy
+        for count, member in (~witness.isfinite()).T.nonzero()[:1].tolist():
+            return energy, count, self._overflow(member, frames[member, count], times[count])
+        return energy, len(times), None
 
-    def unflatten(self, values: Tensor) -> Tensor:
-        return values.view((*self._batch, *values.shape[1:]))
-
-    def overflow(self, member: int, frame: Tensor, t: float) -> SolverError:
+    def _overflow(self, member: int, frame: Tensor, t: float) -> SolverError:
         """The error for a `frame` of that member whose energy is not finite."""
         what, cause = f"overflowed {self.dtype}", self._system.diagnose(frame.detach(), None)
         if t == self.times[0]:
             what, cause = (
                 "had no finite energy",
-                f"u0 is too large for {self.dtype}, or F is not defined there",
+                f"u0 is too large for {self.dtype}, or the energy is not defined there",
             )
         elif self.dt and not self._system.kernels.euler:  # which alone keeps within known bounds
             cause = f"dt is too large for the values that it came to, or {cause}"

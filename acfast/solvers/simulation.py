@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from acfast._arrays import like
-from acfast.equations import Equation
 from acfast.grid import Grid
+from acfast.model import Model
 from acfast.solution import Solution
 from acfast.solvers.failure import SolverError
 from acfast.solvers.frames import Frames
@@ -20,7 +20,7 @@ DEFAULT_RTOL = 1e-4
 
 
 def simulate(
-    equation: Equation,
+    equation: Model,
     grid: Grid,
     u0: Any,
     t_end: float,
@@ -36,15 +36,16 @@ def simulate(
     """Run `equation` from `u0`, of shape `(*batch, *grid.shape)`, until `t_end`.
 
     Args:
-        equation: What to solve.
+        equation: What to solve: a `Model`, such as an `AllenCahn` or a `CahnHilliard`.
         grid: Where to solve it.
-        u0: The initial field. The solution has its kind of array and its dtype.
+        u0: The initial field, or a dict of them by name, in which a number is a uniform field. The solution has
+            their kind of array and their dtype.
         t_end: The time to stop at.
         dt: A fixed step. Between two frames, all steps are shortened alike to land on the second. Without it,
             steps adapt to `rtol`.
         scheme: One of `acfast.solvers.SCHEMES`. `"auto"` takes the fastest that is at least of second order.
         save_every: Frames stand at `t_start`, at each multiple of this time, and at `t_end`.
-        rtol: The error allowed in a step, for each member, relative to how much that member varies. The default keeps
+        rtol: The error allowed in a step, for each member and field, relative to how much that varies. The default keeps
             the error in time below 1e-3 in relative L2, and below 5e-3 of the field's range at every point.
         t_start: The time of `u0`.
         device: Where to compute, and where tensors of the solution lie. By default, where `u0` is.
@@ -61,17 +62,17 @@ def simulate(
             frames.add(run.advance(start, end, Listener(progress), frames.next_slot()))
     except SolverError as error:
         failure = error
-    steps, u = run.finish(), run.inside(frames.stacked())
-    energy = run.energy(u)
-    count = u.shape[1]
-    if broken := (~energy.isfinite()).T.nonzero()[:1].tolist():
-        count, member = broken[0]
-        failure = run.overflow(member, u[member, count], run.times[count])
-    t = torch.tensor(run.times[:count], dtype=torch.float64, device="cpu")
-    arrays = [like(u0, a) for a in (t, run.unflatten(u[:, :count]), run.unflatten(energy[:, :count]))]
-    solution = Solution(
-        arrays[0], {"u": arrays[1]}, arrays[2], grid, equation, scheme, run.dt, run.rtol, steps
-    )
+    steps, u, problem = run.finish(), run.inside(frames.stacked()), run.problem
+    energy, count, overflow = run.assess(u, run.times[: u.shape[1]])
+    times, failure = run.times[:count], overflow or failure
+
+    def given(frames: Tensor) -> Any:
+        return like(problem.example, problem.unflatten(frames[:, :count]))
+
+    t = like(problem.example, torch.tensor(times, dtype=torch.float64, device="cpu"))
+    fields = {name: given(x) for name, x in problem.system.named(u, run.times[: u.shape[1]]).items()}
+    energy = None if energy is None else given(energy)
+    solution = Solution(t, fields, energy, grid, equation, scheme, run.dt, run.rtol, steps)
     if failure:
         failure.solution = solution
         raise failure
@@ -79,7 +80,7 @@ def simulate(
 
 
 def trajectory(
-    equation: Equation,
+    equation: Model,
     grid: Grid,
     u0: Any,
     t_end: float,
@@ -91,22 +92,27 @@ def trajectory(
     t_start: float = 0.0,
     device: str | torch.device | None = None,
     progress: Callable[[float], object] | None = None,
-    watch: Callable[[float, Callable[[], Tensor]], object] | None = None,
-) -> Iterator[tuple[float, Tensor, Tensor]]:
+    watch: Callable[[float, Callable[[], Any]], object] | None = None,
+) -> Iterator[tuple[float, Any, Any]]:
     """Like `simulate`, but yields the time, field and energy of each frame, as tensors, and keeps none.
 
+    The field is a dict by name if `u0` is one or the model has several, and the energy is None if it has none.
     The run may go on from the field that it yields, so change only a copy of that. `watch` is called now and then
     between frames, with a time and a function that gives the field at that time.
     """
     run = Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, keeps=False)
-    listener = Listener(progress, watch and (lambda t, field: watch(t, lambda: run.presented(field()))))
+    listener = Listener(progress, watch and (lambda t, field: watch(t, lambda: run.presented(field(), t))))
 
-    def frames() -> Iterator[tuple[float, Tensor, Tensor]]:
+    def frames() -> Iterator[tuple[float, Any, Any]]:
         later = (run.advance(start, end, listener) for start, end in itertools.pairwise(run.times))
         for t, state in zip(run.times, itertools.chain([run.first], later), strict=True):
-            energy = run.energy((u := run.inside(state.to(run.dtype)))[:, None])[:, 0]
-            if broken := (~energy.isfinite()).nonzero()[:1].tolist():
-                raise run.overflow(broken[0][0], u[broken[0][0]], t)
-            yield t, run.unflatten(u), run.unflatten(energy)
+            energy, _, overflow = run.assess((u := run.inside(state.to(run.dtype)))[:, None], [t])
+            if overflow:
+                raise overflow
+            yield (
+                t,
+                run.problem.presented(u, t),
+                None if energy is None else run.problem.unflatten(energy[:, 0]),
+            )
 
     return frames()

@@ -12,8 +12,8 @@ from torch import Tensor
 from acfast import _checks
 from acfast._arrays import like, result_dtype
 from acfast._members import Indices, largest, mean, merged, on_host, part_of
-from acfast.equations import Equation
 from acfast.grid import Grid
+from acfast.model import Model
 from acfast.solvers.adaptive import Adaptive
 from acfast.solvers.failure import explained
 from acfast.solvers.integrator import Breakdown, Listener
@@ -34,7 +34,7 @@ _NUDGE = 1e-3  # of a member's variation
 
 @torch.no_grad()
 def steady_state(
-    equation: Equation,
+    equation: Model,
     grid: Grid,
     u0: Any,
     *,
@@ -61,7 +61,7 @@ def steady_state(
     def posed() -> Any:  # at the depth of `Run`, for a warning to name the caller
         return pose(equation, grid, u0, device, (0.0, math.inf))
 
-    system, first, batch = posed()
+    system, first, batch, example, _ = problem = posed()
     _checks.fits_in_memory(
         "the solver", IMPLICIT_BYTES * first.numel(), "use a smaller grid or batch", first.device
     )
@@ -75,7 +75,9 @@ def steady_state(
                 u = _settle(final, u, t, torch.finfo(first.dtype).eps, listener)
     except Breakdown as breakdown:
         raise explained(breakdown, batch) from None
-    return like(u0, system.inside(u.to(result_dtype(u0, first))).view(*batch, *grid.shape))
+    return problem.presented(
+        system.inside(u.to(result_dtype(example, first))), t, functools.partial(like, example)
+    )
 
 
 def _flow(system: System, u: Tensor, start: float, end: float) -> Adaptive:

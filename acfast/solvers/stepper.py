@@ -13,7 +13,7 @@ from acfast.solvers.schemes import Tableau
 from acfast.systems.base import System
 
 MEASURES = 8
-"""The numbers that a step reports of each member, as csrc/core/measures.h lists them. The first is its error."""
+"""The numbers that a step reports of each field of a member, as csrc/core/measures.h lists them. The first is its error."""
 
 
 class Step(NamedTuple):
@@ -53,7 +53,7 @@ class Stepper(abc.ABC):
     def __init__(self, system: System, tableau: Tableau, u: Tensor, purpose: Purpose) -> None:
         self.system, self.tableau, self._purpose, self._state = system, tableau, purpose, 0
         self._is_autonomous, self._has_begun, self._members = system.is_autonomous, False, len(u)
-        self._measures = np.zeros((len(u), MEASURES)) if purpose is Purpose.ESTIMATES else None
+        self._measures = measures_for(u, system) if purpose is Purpose.ESTIMATES else None
 
     def attempt(self, step: Step) -> np.ndarray | None:
         """Compute the state after `step`, and any measures. The error is NaN for a member that has no such state."""
@@ -96,19 +96,21 @@ class Stepper(abc.ABC):
     def _attempt(self, step: Step) -> None:
         """Compute the new state, and fill in any measures."""
 
-    def _each(self, values: Values) -> np.ndarray:
-        """One for each member, as the kernels take them."""
-        return values if type(values) is np.ndarray else np.full(self._members, values, float)
+
+def measures_for(u: Tensor, system: System) -> np.ndarray:
+    """A row for each member, with the measures of each of its fields."""
+    return np.zeros((len(u), u[0].numel() // system.grid.size * MEASURES))
 
 
 def measure(rows: np.ndarray, error: Tensor, new: Tensor, old: Tensor, *extras: Tensor) -> None:
     """Fill in the `rows` of measures from fields, as the kernels do. `extras` give their norms."""
     wide = torch.float32 if new.is_mps else torch.float64
-    error, new, old, *norms = (x.detach().to(wide) for x in (error, new, old, *extras))
+    rows = rows.reshape(-1, MEASURES)
+    error, new, old, *norms = (x.detach().to(wide).reshape(len(rows), -1) for x in (error, new, old, *extras))
     level = mean(new)
     columns = [rms(error), largest(error.abs()), rms(new - level), largest(new) + largest(-new)]
     columns += [level.abs(), mean(new - old).abs(), *map(rms, norms)]
-    rows[:, : len(columns)] = on_host(torch.cat([column.flatten(1) for column in columns], 1))
+    rows[:, : len(columns)] = on_host(torch.cat(columns, 1))
     rows[~np.isfinite(rows.sum(1))] = np.nan
 
 

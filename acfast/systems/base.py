@@ -1,13 +1,14 @@
 """What the solvers may ask of a problem. They know nothing else of it.
 
 A system is the ordinary differential equation `u_t = f(u, t)` that a grid makes of a model, for fields of the shape
-`(members, *grid.shape)`. Members are independent, and each has its own time.
+`(members, *grid.shape)`, or `(members, fields, *grid.shape)`. Members are independent, and each has its own time.
 """
 
 import abc
-from collections.abc import Callable, Iterator, Sequence, Sized
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,6 +48,9 @@ class Stiffness(NamedTuple):
         size: The largest magnitude of the field.
         magnitude: The size of a field whose round-off would be that of the rate.
         fits_float32: Whether the coefficients lie well within the range of float32.
+        sizes: For each member and field, the size at which its round-off arises. The other attributes then take
+            each field as if that size were 1.
+        units: Likewise, the change of a field that counts as one of `extent`.
     """
 
     radius: Values
@@ -57,6 +61,8 @@ class Stiffness(NamedTuple):
     size: Values
     magnitude: Values
     fits_float32: Values
+    sizes: np.ndarray | None = None
+    units: np.ndarray | None = None
 
 
 class Outlook(NamedTuple):
@@ -67,11 +73,13 @@ class Outlook(NamedTuple):
         subject: Names the start in a message.
         euler_bound: Given a step of IMEX-Euler, that step if it is stable, and else the largest one that is. None
             if the system knows nothing sharper than `stiffness`.
+        lasts: Whether it does hold for the whole run, and not for the next step only.
     """
 
     stiffness: Stiffness
     subject: str
     euler_bound: Callable[[float], float] | None
+    lasts: bool = True
 
 
 class SolvedStage(NamedTuple):
@@ -100,6 +108,34 @@ class FusedStep(NamedTuple):
     cost: float
 
 
+class ChebyshevKernel(Protocol):
+    """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`."""
+
+    cost: float
+
+    def start(self, u: Tensor) -> tuple[Tensor, Callable[..., None]]:
+        """The vectors of a stepper whose state is `u`, and what attempts a step on them.
+
+        That takes `(measures, t, h, stages, coefficients, state, is_fresh)`. The rate at a state that `is_fresh` is
+        not yet known.
+        """
+
+
+@runtime_checkable
+class ReversibleKernel(ChebyshevKernel, Protocol):
+    def reversible(
+        self,
+        u: Tensor,
+        t: Values,
+        h: Values,
+        stages: Values,
+        coefficients: np.ndarray,
+        in_torch: Callable[..., Tensor],
+    ) -> Tensor:
+        """The state after a step, with first derivatives. For higher ones, `in_torch(u, inputs)` takes the step in
+        the system that `with_inputs` gives."""
+
+
 class Kernels(NamedTuple):
     """The fused kernels that a system offers. Where one is None, a stepper works in torch.
 
@@ -116,7 +152,7 @@ class Kernels(NamedTuple):
     weights: Callable[..., None] | None = None
     sums: FusedStep | None = None
     program: FusedStep | None = None
-    chebyshev: FusedStep | None = None
+    chebyshev: ChebyshevKernel | None = None
     implicit: FusedStep | None = None
 
 
@@ -166,8 +202,12 @@ class System(abc.ABC):
         """`f(u, t)`"""
 
     @abc.abstractmethod
-    def energy(self, frames: Tensor) -> Tensor:
-        """That of each of the `frames`, which have the shape `(members, frames, *grid.shape)`."""
+    def energy(self, frames: Tensor, times: list[float]) -> Tensor | None:
+        """That of each of the `frames`, if there is one. Their axis comes after the members'."""
+
+    def named(self, frames: Tensor, times: list[float]) -> dict[str, Tensor]:
+        """The fields of those frames, each of the shape `(members, frames, *grid.shape)`."""
+        return {"u": frames}
 
     def inside(self, u: Tensor) -> Tensor:
         """`u`, moved off the edge of the domain of `f` where it has been rounded onto that."""
@@ -178,6 +218,10 @@ class System(abc.ABC):
     @abc.abstractmethod
     def stiffness(self, u: Tensor) -> Stiffness:
         """For the next few steps from `u`."""
+
+    def stiffness_at(self, u: Tensor, t: Values) -> Stiffness:
+        """The same, for a Jacobian that depends on time."""
+        return self.stiffness(u)
 
     @abc.abstractmethod
     def outlook(self, u: Tensor) -> Outlook:
@@ -193,6 +237,11 @@ class System(abc.ABC):
     @abc.abstractmethod
     def stage_cost(self) -> float:
         """What to expect of `SolvedStage.cost`."""
+
+    @property
+    def rate_cost(self) -> float:
+        """The microseconds of a `rate`, and of the sums that a stage adds to it in torch."""
+        return 20 + 0.005 * self.grid.size
 
     def grows_faster(self, u: Tensor, rate: Values) -> Values:
         """Whether any perturbation of `u` grows faster than `rate`. It may cost as much as an implicit step."""
@@ -253,6 +302,10 @@ class System(abc.ABC):
 
     @abc.abstractmethod
     def to(self, dtype: torch.dtype) -> Self: ...
+
+    def with_inputs(self, inputs: Mapping[str, Any]) -> Self:
+        """The same system with other tensors, by the names that its `ReversibleKernel` has for them."""
+        return self
 
     @property
     def widest_dtype(self) -> torch.dtype:

@@ -74,7 +74,7 @@ class GradientFlow(System):
         mu = ops.chemical_potential(u, self.grid, self.eps, self.potential)
         return self.operator(mu - self.drive(t) if self.source else mu) * -self.spread(self.mobility)
 
-    def energy(self, frames: Tensor) -> Tensor:
+    def energy(self, frames: Tensor, times: list[float]) -> Tensor:
         eps = self.eps[:, None] if isinstance(self.eps, Tensor) else self.eps
         if (
             frames.dtype is not torch.float32

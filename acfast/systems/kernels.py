@@ -6,6 +6,7 @@ The costs are microseconds for each point on two cores. They only steer the choi
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from acfast import backend, ops
-from acfast._members import on_host
+from acfast._members import Values, each_of, on_host
 from acfast.systems.base import FusedStep, Kernels
 from acfast.systems.mobility import Diffusion, Identity, LessTheMean
 
@@ -47,10 +48,40 @@ def kernels_of(flow: "GradientFlow") -> Kernels:
     )
     if by_stencils and kind in (Identity, Diffusion):
         cost = (0.0004 if kind is Identity else 0.0007) + 0.0005 * logarithm
-        kernels = kernels._replace(chebyshev=FusedStep(chebyshev, cost))
+        kernels = kernels._replace(chebyshev=_Chebyshev(chebyshev, flow.rate, cost))
     if by_stencils and _is_line(flow, module) and _has_room_at_the_edges(flow):
         kernels = kernels._replace(implicit=FusedStep(implicit, 0.006 if kind is Identity else 0.01))
     return kernels
+
+
+@dataclass
+class _Chebyshev:
+    """Implements `ChebyshevKernel`."""
+
+    step: Callable[..., None]
+    rate: Callable[[Tensor, Values], Tensor]
+    cost: float
+
+    def start(self, u: Tensor) -> tuple[Tensor, Callable[..., None]]:
+        vectors, members = u.new_empty(6, *u.shape), len(u)
+        model = vectors[0].copy_(u)
+
+        def attempt(
+            measures: Any, t: Values, h: Values, stages: Values, coefficients: Any, state: int, is_fresh: bool
+        ) -> None:
+            if is_fresh:
+                vectors[state + 1] = self.rate(vectors[state], t)
+            self.step(
+                measures,
+                model,
+                vectors,
+                each_of(h, members),
+                each_of(stages, members),
+                coefficients,
+                state=state,
+            )
+
+        return vectors, attempt
 
 
 def line_solver(flow: "GradientFlow", *fields: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:

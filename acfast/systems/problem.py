@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -10,38 +11,75 @@ from torch import Tensor
 from acfast import _checks
 from acfast._arrays import as_field, as_parameter
 from acfast._tracing import is_mapped
-from acfast.equations import Equation, require_equation
+from acfast.equations import Equation
 from acfast.grid import Grid, decode
+from acfast.model import Model, require_model
 from acfast.phases import phases, warn_if_coarse
 from acfast.potentials import BulkEnergy
 from acfast.systems.base import System
+from acfast.systems.binding import bound, starts_of
 from acfast.systems.gradient_flow import GradientFlow
 from acfast.systems.mobility import mobility_operator
 from acfast.systems.sources import Function, source_for
 
 
 class Problem(NamedTuple):
-    """`u0` has its `batch` axes flattened into one."""
+    """`u0` has its `batch` axes flattened into one.
+
+    Attributes:
+        example: An array of the kind that the user gave.
+        is_named: Whether the user gets a dict of fields, and not the one field.
+    """
 
     system: System
     u0: Tensor
     batch: tuple[int, ...]
+    example: Any
+    is_named: bool
+
+    def unflatten(self, values: Tensor) -> Tensor:
+        return values.view((*self.batch, *values.shape[1:]))
+
+    def presented(self, u: Tensor, t: float, convert: Callable[[Tensor], Any] = lambda x: x) -> Any:
+        """The state `u` as the user gets it."""
+        named = self.system.named(u[:, None], [t])
+        fields = {name: convert(self.unflatten(frames[:, 0])) for name, frames in named.items()}
+        return fields if self.is_named else fields.popitem()[1]
 
 
 def pose(
-    equation: Equation,
+    model: Model,
     grid: Grid,
     u0: Any,
     device: Any,
     span: tuple[float, float],
     may_be_random: bool = False,
 ) -> Problem:
-    """The problem for the times of `span`. Its source is refused if it is random, unless it `may_be_random`."""
-    if is_mapped(field := as_field(u0, grid, "u0")):
+    """The problem for the times of `span`. Its source is refused if it is random, unless it `may_be_random`.
+
+    A model of the form that the tuned kernels have is run by those, and any other is compiled.
+    """
+    starts = starts_of(require_model(model), u0)
+    tensors = [start for start in starts.values() if isinstance(start, Tensor)]
+    if any(map(is_mapped, tensors)):
         raise TypeError(
             "the solvers look at the field to choose their steps, so vmap does not apply; pass a batch"
         )
-    parameters = {"eps": require_equation(equation).eps, "mobility": equation.mobility}
+    is_named = isinstance(u0, Mapping) or len(model.fields) > 1
+    if isinstance(model, Equation) and not isinstance(model.mobility, str):
+        return Problem(
+            *_gradient_flow(model, grid, starts["u"], device, span, may_be_random), starts["u"], is_named
+        )
+    system, first, batch = bound(model, grid, starts, device, span[0])
+    example = first if tensors else None
+    return Problem(system, first, batch, example if isinstance(u0, Mapping) else u0, is_named)
+
+
+def _gradient_flow(
+    equation: Equation, grid: Grid, u0: Any, device: Any, span: tuple[float, float], may_be_random: bool
+) -> tuple[System, Tensor, tuple[int, ...]]:
+    field = as_field(u0, grid, "u0")
+    parameters = {"eps": equation.eps, "mobility": equation.mobility}
     if device is not None:
         field = field.to(_checks.device("device", device))
         parameters = {
@@ -61,14 +99,14 @@ def pose(
     _require_within_domain(potential, values, field.dtype)
     batch, zero, source = tuple(field.shape[: -grid.ndim]), field.new_zeros(()), None
     if field.numel():
-        warn_if_coarse(equation, grid, stacklevel=4)
+        warn_if_coarse(equation, grid, stacklevel=5)
     if function := getattr(equation, "source", None):
         with torch.device("cpu"):
             coords = [x.to(zero if zero.is_mps else zero.double()) for x in grid.coords()]
         source = source_for(Function(function, coords, batch), *span, may_be_random)
     scale = abs(sum(phases(equation) or [0.0])) / 2
     flow = GradientFlow(grid, potential, operator, eps, mobility, zero, source, scale=scale)
-    return Problem(flow, potential.inside(field.reshape(-1, *grid.shape)), batch)
+    return flow, potential.inside(field.reshape(-1, *grid.shape)), batch
 
 
 def _times(mobility: Any, factor: float | Tensor) -> Any:

@@ -10,10 +10,23 @@
 
 namespace acfast {
 
+// The unit of a field's absolute tolerance: 1, or else its own size. A field that decays keeps a share of the
+// largest size that it had, since its round-off arose there.
+struct Scale {
+  bool follows = false;
+  double unit = 1, largest = 0;
+
+  void note(double size) {
+    follows = true, largest = std::max(largest, size), unit = std::max(size, largest / 128);
+  }
+};
+
 // The error that a step may have, as acfast/solvers/tolerance.py explains it.
 struct Tolerance {
   double variation, range, drift;  // relative to each of those measures
   double absolute;
+
+  Tolerance in(const Scale& scale) const { return {variation, range, drift, absolute * scale.unit + 1e-300}; }
 
   double in_the_mean(const Measures& step) const {
     return variation * step.variation + drift * step.drift + absolute;
@@ -48,6 +61,10 @@ struct Limits {
   // share `growth` of the time that the run has lasted if that is more.
   double moment, growth;
   double resolution;  // how well the time of a jump of the source is known, or 0
+
+  // A field that grows from zero as a high power of time has the same relative error in any first step. So it
+  // is not judged in one that is too brief to matter.
+  bool is_brief(double step, double span) const { return step <= 1e-5 * span && step * radius <= 0.01; }
 
   double longest(double age, bool tangents) const {
     return tangents ? std::min(stable, std::max(moment, growth * age)) : stable;
