@@ -19,7 +19,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("flags", ["--model network.h5", "--method classical"])
+@pytest.mark.parametrize("flags", ["--network network.h5", "--model network.h5", "--method classical"])
 def test_either_method_saves_the_profile_and_a_picture(flags, tmp_path, capsys):
     assert main(f"{LINE} {flags}".split()) == 0
     saved = ac.load("steady.h5")
@@ -27,7 +27,7 @@ def test_either_method_saves_the_profile_and_a_picture(flags, tmp_path, capsys):
     assert (saved.u[0] - torch.tanh(x / (0.1 * math.sqrt(2)))).abs().max() < 2e-4
     assert (tmp_path / "steady.png").read_bytes().startswith(b"\x89PNG")
     assert "energy 0.0942" in capsys.readouterr().out
-    if "model" in flags:
+    if "network" in flags:
         assert torch.equal(ac.nn.load("network.h5")(x[:, None]), saved.u[0])
 
 

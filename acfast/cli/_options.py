@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from acfast.potentials import BulkEnergy
 
 FAMILIES = "noise, smooth, droplets, interface, sinusoid, phases or blurred"
+MODELS = sorted(path.stem for path in Path(ac.__file__).parent.glob("models/*.toml"))
 
+_BUILT_IN = ("equation", "eps", "mobility", "potential", "source", "conserve")
 _POTENTIALS = (
     "double-well[:LOW:HIGH[:HEIGHT]], polynomial:C0:C1:..., flory-huggins:THETA:THETA_C or a formula in u"
 )
@@ -52,27 +54,45 @@ def add_grid(parser: argparse.ArgumentParser) -> None:
 
 
 def add_equation(
-    parser: argparse.ArgumentParser, *, eps_range: bool = False, per_member: bool = False
+    parser: argparse.ArgumentParser, *, eps_range: bool = False, per_member: bool = False, models: bool = True
 ) -> None:
+    """A command that takes no general `models` hides their flags, and `load_model` is not for it."""
     add = parser.add_argument_group("equation").add_argument
     each = ", or one for each member" if per_member else ""
+    model = f"instead of --equation and its flags: a TOML file, or one of {', '.join(MODELS)}"
+    add("--model", dest="model_file", metavar="FILE|NAME", help=model if models else argparse.SUPPRESS)
+    add(
+        "--set",
+        nargs="+",
+        action="extend",
+        metavar="NAME=VALUE",
+        help=f"a parameter of the model{', or A,B,C for one in each member' * per_member}"
+        if models
+        else argparse.SUPPRESS,
+    )
+    parser.set_defaults(file=None)
     add("--equation", choices=["allen-cahn", "cahn-hilliard"], help="(default: allen-cahn)")
     eps = "sets the gradient energy, and is the width of an interface for the default potential"
     eps += "; or LOW HIGH to draw it from" if eps_range else each
     add("--eps", type=float, nargs="+" if eps_range or per_member else None, help=eps)
-    add("--mobility", type=float, nargs="+" if per_member else None, metavar="M", help=f"(default: 1){each}")
+    mobility = f"a number{each}, or a formula in u (default: 1)"
+    add("--mobility", type=_number_or_text, nargs="+" if per_member else None, metavar="M", help=mobility)
     add("--potential", metavar="F", help=f"{_POTENTIALS} (default: double-well)")
     add("--source", metavar="FORMULA", help="added to u_t, in t, x, y and z")
     add("--conserve", action=argparse.BooleanOptionalAction, help="keep the mean of u in Allen-Cahn")
 
 
-def add_initial(parser: argparse.ArgumentParser, default: str | None = "noise") -> None:
+def add_initial(parser: argparse.ArgumentParser, default: str | None = "noise", models: bool = True) -> None:
     add = parser.add_argument_group("initial field").add_argument
     add(
         "--initial",
-        default=default,
-        help=f"{FAMILIES}, with options as in noise:mean=0.2,amplitude=0.05; a formula in x, y, z, eps and width; "
-        f"or a file: .npy, .npz, .mat, .png, .tif, .jpg or a saved run{f' (default: {default})' if default else ''}",
+        action="append",
+        nargs="+" if models else None,
+        metavar="[FIELD=]START" if models else "START",
+        help=f"{FAMILIES}, with options as in noise:mean=0.2,amplitude=0.05; a formula in x, y, z, the parameters "
+        "and an equation's width; or a file: .npy, .npz, .mat, .png, .tif, .jpg or a saved run"
+        + f" (default: {'those of the model file, or else ' * models}{default})"
+        * bool(default),
     )
     add("--variable", metavar="NAME", help="which array of a .mat or .npz")
     add(
@@ -86,15 +106,15 @@ def add_initial(parser: argparse.ArgumentParser, default: str | None = "noise") 
 
 
 def add_draws(add: Any) -> None:
-    add("--seed", type=int, default=0, help="(default: 0)")
-    add("--dtype", choices=["float32", "float64"], default="float32", help="(default: float32)")
+    add("--seed", type=int, help="(default: 0)")
+    add("--dtype", choices=["float32", "float64"], help="(default: float32)")
 
 
-def add_stepping(parser: argparse.ArgumentParser, *, required: bool) -> Any:
+def add_stepping(parser: argparse.ArgumentParser) -> Any:
     """Returns the group's `add_argument`."""
     group = parser.add_argument_group("time")
     add, either = group.add_argument, group.add_mutually_exclusive_group().add_argument
-    add("--t-end", type=float, required=required, metavar="T", help="the time to stop at")
+    add("--t-end", type=float, metavar="T", help="the time to stop at")
     add(
         "--save-every",
         type=float,
@@ -121,11 +141,48 @@ def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(options, name, None)) is not None}
 
 
-def equation(options: argparse.Namespace, base: "Equation | None" = None) -> "Equation":
-    """The equation of the flags. What they leave open is as in `base`."""
-    from acfast.data.description import EQUATIONS, PARAMETERS
+def load_model(options: argparse.Namespace, *names: str) -> None:
+    """Reads `--model` into `options.file`. Its `[run]` fills those of the flags `names` that were left out."""
+    from acfast.data.model_files import read_model_file
 
+    if options.model_file is not None:
+        options.file = read_model_file(options.model_file)
+        stepping = ("dt", "rtol") if given(options, "dt", "rtol") else ()
+        for name in options.file.run.keys() & set(names) - {*given(options, *names), *stepping}:
+            setattr(options, name, options.file.run[name])
+
+
+def model(options: argparse.Namespace, base: "ac.Model | None" = None) -> "ac.Model":
+    """The model of the flags. What they leave open is as in `base`."""
+    from acfast.equations import Equation
+
+    base = options.file.model if options.file else base
+    if base is None or isinstance(base, Equation):
+        return equation(options, base)
+    if stray := next(iter(given(options, *_BUILT_IN)), None):
+        parameters = f"; --set NAME=VALUE changes its {', '.join(base.parameters)}" * bool(base.parameters)
+        raise ValueError(f"--{stray} does not apply to a model of formulas{parameters}")
+    return base.with_parameters(**_assignments(options))
+
+
+def equation(options: argparse.Namespace, base: "ac.Model | None" = None) -> "Equation":
+    """The Allen-Cahn or Cahn-Hilliard equation of the flags. What they leave open is as in `base`."""
+    from acfast.data.description import EQUATIONS, PARAMETERS
+    from acfast.equations import Equation
+
+    if options.model_file is not None or not isinstance(base, Equation | None):
+        raise ValueError(
+            f"acfast {options.command} takes only allen-cahn and cahn-hilliard, not a model of formulas"
+        )
     settings = {name: _once_or_each(value) for name, value in given(options, *PARAMETERS).items()}
+    if isinstance(each := settings.get("mobility"), list) and any(isinstance(value, str) for value in each):
+        raise ValueError("--mobility takes numbers, or one formula in quotes")
+    for name, value in _assignments(options).items():
+        if name not in PARAMETERS or name in settings:
+            raise ValueError(
+                f"--set {name}: without --model, the parameters are eps and mobility, each given once"
+            )
+        settings[name] = value
     settings |= given(options, "conserve")
     if options.potential is not None:
         settings["potential"] = _potential(options.potential)
@@ -140,42 +197,71 @@ def equation(options: argparse.Namespace, base: "Equation | None" = None) -> "Eq
     if unknown := [name for name in settings if name not in offered]:
         raise ValueError(f"--{unknown[0]} is only for allen-cahn")
     if base is None and "eps" not in settings:
-        raise ValueError("--eps is required")
+        raise ValueError(
+            "--eps is required" + ", or --model" * (options.command in ("simulate", "dataset", "steady"))
+        )
     return kind(**{name: getattr(base, name) for name in offered if hasattr(base, name)} | settings)
 
 
 def grid(
     options: argparse.Namespace,
-    equation: "Equation",
+    model: "ac.Model",
     base: "ac.Grid | None" = None,
     shape: tuple[int, ...] | None = None,
+    bounds: Any = None,
 ) -> "ac.Grid":
-    """The grid of the flags. What they leave open is as in `base`, and with no shape it resolves the interfaces."""
-    from acfast.phases import resolving_shape
+    """The grid of the flags, of this `shape` if one is given.
 
-    numbers = options.bounds or []
-    bounds = _once_or_each([numbers[i : i + 2] for i in range(0, len(numbers), 2)]) or None
-    spacing = _once_or_each(options.spacing)
-    bc = _once_or_each(list(map(_boundary, options.bc))) if options.bc else base.bc if base else "periodic"
-    spectral = bool(base and base.spectral) if options.spectral is None else options.spectral
-    shape = shape or options.shape or (base.shape if base else None)
-    if base and bounds is None and spacing is None:
+    What they leave open is as in `base`, or in the model file, or else these `bounds` and a shape that suits the model.
+    """
+    from acfast.data.model_files import read_boundary
+
+    table = dict(options.file.grid) if options.file else {}
+    if base:
         rounded = ac.Grid(base.shape, base.bounds).spacing != base.spacing
-        bounds, spacing = (None, base.spacing) if rounded else (base.bounds, None)
-    if not shape:
-        if spacing is not None:
-            raise ValueError("--spacing needs --shape")
-        box = ac.Grid([1] * (ndim(options) or _axes_in_formulas(options)), bounds, bc)
-        shape = resolving_shape(equation, [high - low for low, high in box.bounds])
-        if math.prod(shape) > 2**40:
-            raise ValueError(
-                f"interfaces this thin need the shape {shape} on {box.bounds}; are --bounds in the units of --eps?"
-            )
+        table = {
+            name: getattr(base, name)
+            for name in ("shape", "spacing" if rounded else "bounds", "bc", "spectral")
+        }
+    lengths = {name: table.pop(name) for name in ("bounds", "spacing") if name in table} or {"bounds": bounds}
+    if options.bounds or options.spacing:
+        numbers = options.bounds or []
+        pairs = [numbers[i : i + 2] for i in range(0, len(numbers), 2)]
+        lengths = {"bounds": _once_or_each(pairs) or None, "spacing": _once_or_each(options.spacing)}
+    table |= lengths | given(options, "spectral")
+    if options.bc:
+        table["bc"] = _once_or_each(list(map(read_boundary, options.bc)))
+    usual = table.pop("shape", None)
+    if usual and options.ndim and len(set(usual)) == 1 and not base:
+        usual = usual[:1]
+    shape = shape or options.shape or usual or _suitable_shape(options, model, table)
     if options.ndim and len(shape) != options.ndim:
         shape = tuple(shape) * options.ndim
         if len(shape) != options.ndim:
             raise ValueError(f"--shape must have one number, or the {options.ndim} of --ndim")
-    return ac.Grid(shape, bounds, bc, spacing=spacing, spectral=spectral)
+    return ac.Grid(shape, **table)
+
+
+def _suitable_shape(options: argparse.Namespace, model: "ac.Model", table: dict[str, Any]) -> tuple[int, ...]:
+    """That of the model's coefficients, or one that resolves an equation's interfaces."""
+    from acfast.equations import Equation
+    from acfast.phases import resolving_shape
+
+    if not isinstance(model, Equation):
+        if model.coefficients:
+            return min((values.shape for values in model.coefficients.values()), key=len)[
+                -(ndim(options) or 3) :
+            ]
+        raise ValueError("the model has no grid; give --shape, or a shape under [grid]")
+    if table.get("spacing") is not None:
+        raise ValueError("--spacing needs --shape")
+    box = ac.Grid([1] * (ndim(options) or _axes_in_formulas(options)), **table)
+    shape = resolving_shape(model, [high - low for low, high in box.bounds])
+    if math.prod(shape) > 2**40:
+        raise ValueError(
+            f"interfaces this thin need the shape {shape} on {box.bounds}; are --bounds in the units of --eps?"
+        )
+    return shape
 
 
 def ndim(options: argparse.Namespace) -> int | None:
@@ -184,7 +270,7 @@ def ndim(options: argparse.Namespace) -> int | None:
     return options.ndim or len(options.shape or []) or (listed if listed > 1 else None)
 
 
-def amended(options: argparse.Namespace, old: "Equation", where: "ac.Grid") -> "tuple[Equation, ac.Grid]":
+def amended(options: argparse.Namespace, old: "ac.Model", where: "ac.Grid") -> "tuple[Equation, ac.Grid]":
     """The equation and grid of a file, with the flags that were given applied. A new shape keeps the spacing."""
     if (ndim(options) or where.ndim) != where.ndim:
         raise ValueError(f"the file's grid has {where.ndim} axes, but the flags describe {ndim(options)}")
@@ -192,6 +278,26 @@ def amended(options: argparse.Namespace, old: "Equation", where: "ac.Grid") -> "
         where = ac.Grid(options.shape, bc=where.bc, spacing=where.spacing, spectral=where.spectral)
     new = equation(options, old)
     return new, grid(options, new, where)
+
+
+def _assignments(options: argparse.Namespace) -> dict[str, Any]:
+    values = {}
+    for text in options.set or []:
+        name, _, numbers = text.partition("=")
+        try:
+            values[name.strip()] = _once_or_each([float(number) for number in numbers.split(",")])
+        except ValueError:
+            raise ValueError(
+                f"--set takes NAME=NUMBER, or NAME=A,B,C for several members, not {text!r}"
+            ) from None
+    return values
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _source(text: str, eps: Any) -> "ac.data.Formula":
@@ -222,16 +328,6 @@ def _numbers(flag: str, text: str, form: str) -> list[float]:
         return [float(x) for x in text.split(":")[1:]]
     except ValueError:
         raise ValueError(f"{flag} must be {form}, not {text!r}") from None
-
-
-def _boundary(text: str) -> "str | ac.Dirichlet":
-    form = "periodic, neumann, dirichlet or dirichlet:LOW:HIGH"
-    match text.partition(":")[0], _numbers("--bc", text, form):
-        case name, []:
-            return name
-        case "dirichlet", [low, high]:
-            return ac.Dirichlet(low, high)
-    raise ValueError(f"--bc must be {form}, not {text!r}")
 
 
 def _potential(text: str) -> "BulkEnergy":

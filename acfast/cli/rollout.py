@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dt", type=float, help="(default: the model's)")
     add("--device", default="cpu", help="cpu (default), cuda, cuda:1 and so on")
     _options.add_grid(parser)
-    _options.add_equation(parser)
-    _options.add_initial(parser)
+    _options.add_equation(parser, models=False)
+    _options.add_initial(parser, models=False)
     _options.add_output(parser)
 
 
@@ -42,7 +42,8 @@ def run(options: argparse.Namespace) -> None:
     device, t_end = _checks.device("device", options.device), options.steps * model.dt
     equation, grid = _options.amended(options, model.equation, model.grid)
     u0 = _initial.field(options, equation, grid).to(device)
-    settings = _options.given(options, "steps", "every", "dt", "overwrite", "seed", "initial")
+    settings = _options.given(options, "steps", "every", "dt", "overwrite")
+    settings |= {"seed": options.seed or 0, "initial": options.note}
     with time_bar(0, t_end) as progress:
         model.to(device).record(options.out, u0, grid=grid, equation=equation, progress=progress, **settings)
     print(f"{options.out}: u of shape {StoredRun(options.out).shape}, until t = {t_end:g}")

@@ -1,4 +1,4 @@
-"""Solve an equation, and stream the frames to an HDF5 file.
+"""Solve an equation or a model, and stream the frames to an HDF5 file.
 
 After Ctrl-C or a kill, the file holds the frames so far, and --resume goes on from where the run stopped.
 
@@ -9,6 +9,8 @@ examples:
   acfast simulate --equation cahn-hilliard --eps 0.005 --initial alloy.tif --t-end 0.1 --out alloy.h5
   acfast simulate --shape 128 64 --bounds 0 2 0 1 --bc periodic dirichlet:-1:1 --eps 0.02 --t-end 20 \\
       --initial droplets:count=8 --batch 16 --out channel.h5
+  acfast simulate --model dendrite --out dendrite.h5
+  acfast simulate --model alloy.toml --set chi=3 M=2 --initial c=noise:mean=0.3 --t-end 50 --out alloy.h5
 """
 
 import argparse
@@ -19,12 +21,14 @@ from pathlib import Path
 import acfast as ac
 from acfast.cli import _options
 
+_STEPPING = ("t_start", "save_every", "dt", "rtol", "scheme")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_grid(parser)
     _options.add_equation(parser, per_member=True)
     _options.add_initial(parser)
-    add = _options.add_stepping(parser, required=False)
+    add = _options.add_stepping(parser)
     add("--t-start", type=float, metavar="T", help="the time of the initial field (default: 0)")
     add(
         "--resume",
@@ -35,7 +39,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="continue this run (default: --out)",
     )
     _options.add_output(parser, required=False)
-    parser.set_defaults(initial=None, seed=None, dtype=None)  # so that --resume can tell what was given
 
 
 def run(options: argparse.Namespace) -> None:
@@ -55,7 +58,9 @@ def run(options: argparse.Namespace) -> None:
             interrupt.add_note(f"continue with: acfast simulate --resume {shlex.quote(str(out))}")
         raise
     stored, seconds = StoredRun(out), time.perf_counter() - started
-    print(f"{out}: u of shape {stored.shape} up to t = {stored.t[-1]:g}, in {seconds:.2f} s")
+    print(
+        f"{out}: {', '.join(stored.fields)} of shape {stored.shape} up to t = {stored.t[-1]:g}, in {seconds:.2f} s"
+    )
 
 
 def _start(options: argparse.Namespace) -> None:
@@ -63,13 +68,13 @@ def _start(options: argparse.Namespace) -> None:
     from acfast._progress import time_bar
     from acfast.cli import _initial
 
+    _options.load_model(options, *_STEPPING, "t_end", "seed", "batch", "dtype")
     if options.t_end is None:
         raise ValueError("--t-end is required")
     require_writable(options.out, options.overwrite)
-    options.initial = "noise" if options.initial is None else options.initial
     equation, grid, u0 = _initial.problem(options)
-    settings = _options.given(options, "t_start", "save_every", "dt", "rtol", "scheme", "device", "overwrite")
-    settings |= {"seed": options.seed or 0, "initial": options.initial}
+    settings = _options.given(options, *_STEPPING, "device", "overwrite")
+    settings |= {"seed": options.seed or 0, "initial": options.note}
     with time_bar(options.t_start or 0, options.t_end) as progress:
         ac.data.record(options.out, equation, grid, u0, options.t_end, progress=progress, **settings)
 
@@ -80,6 +85,7 @@ def _resume(options: argparse.Namespace, path: Path) -> None:
     from acfast._progress import time_bar
     from acfast.data.reading import StoredRun
 
+    _options.load_model(options, "t_end")
     stored = StoredRun(path)
     if unlike := _contradictions(options, stored.solution(frames=slice(1))):
         raise ValueError(
@@ -96,16 +102,22 @@ def _contradictions(options: argparse.Namespace, saved: "ac.Solution") -> str:
     import dataclasses
 
     from acfast._frames import as_array
+    from acfast.cli import _initial
     from acfast.data.description import differences
     from acfast.data.layout import describe
 
     def settings(run: ac.Solution) -> dict[str, object]:
-        values = {name: as_array(getattr(run.equation, name)).tolist() for name in ("eps", "mobility")}
-        return describe(run) | values
+        return describe(run) | {
+            name: as_array(value).tolist() for name, value in run.equation.parameters.items()
+        }
 
-    equation = _options.equation(options, saved.equation)
-    asked = dataclasses.replace(saved, equation=equation, grid=_options.grid(options, equation, saved.grid))
-    old = settings(saved) | {"dtype": as_array(saved.u).dtype.name, "t_start": float(saved.t.sum())}
+    model = _options.model(options, saved.equation)
+    asked = dataclasses.replace(saved, equation=model, grid=_options.grid(options, model, saved.grid))
+    dtype = as_array(next(iter(saved.fields.values()))).dtype.name
+    old = settings(saved) | {"dtype": dtype, "t_start": float(saved.t.sum())}
     old["batch"] = saved.batch[0] if len(saved.batch) == 1 else saved.batch
-    flags = _options.given(options, "scheme", "dt", "rtol", "seed", "initial", "dtype", "batch", "t_start")
+    flags = _options.given(options, "scheme", "dt", "rtol", "seed", "dtype", "batch", "t_start")
+    if starts := _initial.texts(options, model):
+        note = _initial.note(model, starts)
+        flags["initial"] = saved.initial if {*note.split("; ")} <= {*str(saved.initial).split("; ")} else note
     return differences(old, old | settings(asked) | flags)

@@ -35,7 +35,7 @@ _TRAINING: dict[str, tuple[Any, str]] = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _options.add_grid(parser)
-    _options.add_equation(parser)
+    _options.add_equation(parser, models=False)
     add = parser.add_argument_group("training").add_argument
     add("--dt", type=float, help="the time that one step of the model covers")
     add(

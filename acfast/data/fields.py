@@ -38,7 +38,7 @@ def read_field(
         path: A file of a kind in `ARRAYS`, `IMAGES` or `RUNS`.
         potential: Whose wells to map onto, or an equation, whose phases lie on the common tangent if it conserves
             the mean.
-        variable: Which array of a `.mat` or `.npz`.
+        variable: Which array of a `.mat` or `.npz`, or which field of a run.
         values: `"keep"` or `"stretch"`, to decide that yourself.
         threshold: Instead, values above this become the upper phase, and the rest the lower.
     """
@@ -49,7 +49,8 @@ def read_field(
     path.open("rb").close()  # for the system's own words on a file that is missing or locked away
     if suffix in RUNS:
         run = load(path, frames=slice(-1, None))
-        array, values = run.u.squeeze(len(run.batch)).numpy(), values or "keep"
+        last = {name: frames.squeeze(len(run.batch)).numpy() for name, frames in run.fields.items()}
+        array, values = _choose(path, last, variable), values or "keep"
     elif suffix in IMAGES:
         array, values = read_image(path), values or "stretch"
     else:
