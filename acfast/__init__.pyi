@@ -1,6 +1,7 @@
 from . import backend as backend
 from . import data as data
 from . import equations as equations
+from . import fitting as fitting
 from . import initial as initial
 from . import nn as nn
 from . import ops as ops
@@ -11,6 +12,7 @@ from . import solvers as solvers
 from .data import load as load
 from .equations import AllenCahn as AllenCahn
 from .equations import CahnHilliard as CahnHilliard
+from .fitting import fit as fit
 from .grid import Dirichlet as Dirichlet
 from .grid import Grid as Grid
 from .model import Model as Model
