@@ -105,7 +105,9 @@ def spread(value: Any, batch: tuple[int, ...], core: tuple[int, ...] = ()) -> An
     """
     value = value if isinstance(value, torch.Tensor) else np.asarray(value)
     own = tuple(value.shape[: max(0, value.ndim - len(core))])
-    if any(n not in (1, m) for n, m in zip(own[::-1], batch[::-1], strict=False)):
+    if math.prod(own) == 1:
+        value = value.reshape(value.shape[len(own) :])
+    elif any(n not in (1, m) for n, m in zip(own[::-1], batch[::-1], strict=False)):
         value = value.reshape(*own, *[1] * (len(batch) - len(own)), *value.shape[len(own) :])
     return (torch if isinstance(value, torch.Tensor) else np).broadcast_to(value, (*batch, *core))
 

@@ -317,9 +317,10 @@ def _draw_diagram(panel: Axes, run: Frames, name: str) -> None:
 def _draw_scale(image: ScalarMappable, name: str, panels: list[Axes], **placement: Any) -> None:
     low, high = image.get_clim()
     digits = 3 + max(0, round(math.log10(max(-low, high) / (high - low))))
-    middle = (low + high) / 2
-    ticks = [low, middle if abs(middle) > 1e-6 * (high - low) else 0.0, high]
-    bar = panels[0].figure.colorbar(image, ax=panels, ticks=ticks, format=f"%.{digits}g", **placement)
+    ticks = [low, (low + high) / 2, high]
+    bar = panels[0].figure.colorbar(image, ax=panels, **placement)
+    labels = [f"{tick if abs(tick) > 1e-4 * (high - low) else 0:.{digits}g}" for tick in ticks]
+    bar.set_ticks(ticks, labels=labels)
     bar.ax.set_title(name, loc="left", pad=10)
 
 

@@ -95,6 +95,18 @@ def test_a_member_has_its_own_parameters_and_coefficients(tmp_path):
     assert (item["k"], item["r"].tolist()) == (0.5, (2 * RATE).tolist())
 
 
+@pytest.mark.parametrize(
+    ("batch", "k", "expected"), [(None, [3.0], 3), ((2, 3), [1.0, 2.0], [[1] * 3, [2] * 3])]
+)
+def test_values_of_any_shape_that_the_solver_takes_are_stored(batch, k, expected, tmp_path):
+    model = decay(parameters={"k": k}, coefficients={"r": 0.25})
+    solve(model, batch=batch).save(tmp_path / "run.h5")
+    ac.data.resume(tmp_path / "run.h5", 1, equation=model)
+    loaded = ac.load(tmp_path / "run.h5")
+    assert np.array_equal(loaded.equation.parameters["k"], expected)
+    assert_same(loaded, solve(model, 1, batch), 1e-12)
+
+
 @pytest.mark.parametrize(("count", "shape"), [(2, (1,)), (3, (70,)), (5, (40, 40)), (60, (3,)), (60, (500,))])
 def test_many_fields_do_not_overlap(count, shape, tmp_path):
     (run := made_up(ac.Model(rates={f"n[{count}]": "-n"}), shape)).save(tmp_path / "run.h5")
@@ -183,6 +195,17 @@ def test_python_functions_are_given_again(tmp_path):
             ac.data.resume(path, 1, equation=other)
     ac.data.resume(path, 1, equation=ac.load(path).equation.replace(functions=model.functions))
     assert_same(ac.load(path), solve(model, 1), 1e-12)
+
+
+def test_recording_a_network_keeps_no_graph(tmp_path):
+    model, modes = ac.Model(rates={"c": "-net(c)"}, functions={"net": torch.nn.PReLU().double()}), set()
+    options = {"progress": lambda t: modes.add(torch.is_grad_enabled())}
+    ac.data.record(tmp_path / "run.h5", model, GRID, start(model), 0.5, **options)
+    ac.data.resume(tmp_path / "run.h5", 1, equation=model, **options)
+    assert modes == {False}
+    torch.testing.assert_close(
+        ac.load(tmp_path / "run.h5").u[:, -1], start(model)["c"] / np.e, rtol=0, atol=1e-3
+    )
 
 
 def test_a_mobility_that_is_text_comes_back(tmp_path):

@@ -25,8 +25,11 @@ def open_with_care(path: PathLike) -> Iterator[h5py.File]:
     """Open a file to read, or raise an `OSError` at the damage that HDF5 would miss or hang on."""
     with _Checked(path) as raw, h5py.File(raw, "r") as file:
         (length,) = raw.unpack(_LENGTHS[raw.unpack(_VERSION, 0)[0] >= 2], 0)
-        if os.pread(raw.fileno(), len(END_MARK) + 1, min(length, 2**62)) == bytes(len(END_MARK)):
+        tail = os.pread(raw.fileno(), len(END_MARK) + 1, min(length, 2**62))
+        if tail == bytes(len(END_MARK)):
             raise OSError("it ends in zeros")
+        if 0 < len(tail) < len(END_MARK) and END_MARK.startswith(tail):
+            raise OSError("it has been cut short")
         yield file
 
 

@@ -32,6 +32,7 @@ _UNFINISHED = "UNFINISHED-run-the-same-acfast-command-again.h5"
 _BAR = "{percentage:3.0f}%|{bar}| [{elapsed}<{remaining}]"
 
 
+@torch.no_grad()
 def generate(
     out: PathLike,
     equation: Model,
@@ -183,6 +184,7 @@ class _Crew:
         extras = plan.particulars(members) | {MOMENTS: no_moments(like.fields)}
         return skeleton(like, (count,), plan.frames, notes, extras)
 
+    @torch.no_grad()  # each thread has its own setting
     def _write(self, shard: Shard, bones: Skeleton, advance: Callable[[float], object]) -> None:
         plan, path, names = self._plan, self._folder / shard.name, list(self._plan.like.fields)
         moments = no_moments(names)

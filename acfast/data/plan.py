@@ -117,7 +117,7 @@ class Plan:
             "device": device.type,
             "chunk": self.chunk,
             "acfast_version": acfast.__version__,
-            "functions": fingerprint(equation, grid, unnamed, self.t_end, dtype, device),
+            "functions": fingerprint(equation, grid, unnamed, self.t_end, device),
         }
         if self._eps_range:
             self.settings["eps"] = list(self._eps_range)
@@ -191,17 +191,18 @@ class Plan:
         eps = (dict(self._equation.parameters) | self.drawn(members)).get("eps")
         each_eps = np.broadcast_to(as_array(eps), len(members)).tolist()
         _, indices, seeds = (values.tolist() for values in self.particulars(members).values())
+        shape = (len(members), *self._grid.shape)
         fields: dict[str, Tensor] = {}
         for row, (index, seed) in enumerate(zip(indices, seeds, strict=True)):
             own = self._mix[index].draw(seed, each_eps[row], self._dtype)
             if row == 0:
-                fields = {
-                    name: torch.empty(len(members), *self._grid.shape, dtype=self._dtype) for name in own
-                }
-            elif odd := fields.keys() ^ own.keys():
-                raise ValueError(f"initial must give a guess of {min(odd)} for all members or for none")
+                fields = {name: torch.empty(shape, dtype=self._dtype) for name in own}
+                rows = {name: field.unbind() for name, field in fields.items()}
+            elif own.keys() != fields.keys():
+                odd = min(own.keys() ^ fields.keys())
+                raise ValueError(f"initial must give a guess of {odd} for all members or for none")
             for name, u in own.items():
-                fields[name][row].copy_(u)
+                rows[name][row].copy_(u)
         return fields
 
 

@@ -14,7 +14,13 @@ import torch
 from acfast._frames import constants
 from acfast._output import PathLike, require_writable, whole_or_nothing
 from acfast._progress import progress_bar
-from acfast.data.description import Description, describe_equation, differences, with_functions
+from acfast.data.description import (
+    Description,
+    describe_equation,
+    differences,
+    with_functions,
+    without_values,
+)
 from acfast.data.latest import Latest, only_frame
 from acfast.data.layout import TIME, Skeleton, Slot, skeleton, slots
 from acfast.data.reading import StoredRun
@@ -25,6 +31,7 @@ from acfast.solution import Solution
 from acfast.solvers import DEFAULT_RTOL, SCHEMES, frame_times, trajectory
 
 
+@torch.no_grad()
 def record(
     path: PathLike,
     equation: Model,
@@ -65,6 +72,7 @@ def record_frames(
         _stream(path, writer, frames, 1, notes, latest)
 
 
+@torch.no_grad()
 def resume(
     path: PathLike,
     t_end: float | None = None,
@@ -167,7 +175,7 @@ def _restored(run: Solution, given: Model | None) -> Model:
     """The `given` model, if all that it adds to that of the `run` is its Python functions."""
     if given is None:
         return run.equation
-    old, new = describe_equation(run.equation), describe_equation(require_model(given))
+    old, new = (without_values(describe_equation(each)) for each in (run.equation, require_model(given)))
     if unlike := differences(with_functions(old, new), new) or _other_arrays(run, given):
         raise ValueError(f"the run had another equation ({unlike}); start a new run from its last frame")
     return given
@@ -180,7 +188,11 @@ def _other_arrays(run: Solution, given: Model) -> str:
         new = constants(given, run.grid, run.batch)
     except ValueError:
         return f"its arrays fitted the batch shape {run.batch} and the grid's shape {run.grid.shape}"
-    return "; ".join(f"{name} has other values" for name in old if (old[name] != new[name]).any())
+    return "; ".join(
+        f"{name} has other values" if a.ndim or b.ndim else f"{name} is {a} there and {b} here"
+        for name, a in old.items()
+        if (a != (b := new[name])).any()
+    )
 
 
 def _schedule(last: Solution, count: int, t_end: float, save_every: float | None) -> tuple[int, Description]:

@@ -79,7 +79,7 @@ def field_seed(model: Model, name: str, seed: int) -> int:
     """A seed for each field. The only field that evolves takes `seed` itself."""
     if model.evolving == (name,):
         return seed
-    return int(np.random.SeedSequence([seed, zlib.crc32(name.encode())]).generate_state(1)[0])
+    return int(np.random.SeedSequence([seed, zlib.crc32(name.encode())]).generate_state(1, np.uint64)[0]) >> 1
 
 
 def by_field(model: Model, texts: Mapping[str, Any]) -> dict[str, Any]:
