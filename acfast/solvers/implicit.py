@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, count, each_of, mean, merged, on_host, part_of, pick, rms, spread
+from acfast._members import Values, count, each_of, largest, mean, merged, on_host, part_of, pick, rms, spread
 from acfast.solvers.schemes import ImplicitTableau, Row
 from acfast.solvers.stepper import Purpose, Step, Stepper, measure, measures_for, plus
 from acfast.systems.base import System, system_of
@@ -52,7 +52,7 @@ class ImplicitStepper(Stepper):
     def _attempt(self, step: Step) -> None:
         old, new, measures, h = self._state, self._state ^ 2, self._measures, each_of(step.h, self._members)
         u, rate = self._vectors[old], self._vectors[old + 1]
-        aim = 1e-10 * on_host(rms(u - mean(u))).ravel() if step.tolerance is None else step.tolerance
+        aim = 1e-10 * self._variation(u) if step.tolerance is None else step.tolerance
         if self._kernel:
             after = self._vectors[new], self._vectors[new + 1]
             self._kernel.run(measures, u, rate, *after, h, _SHARE * aim, self._matrix)
@@ -66,17 +66,26 @@ class ImplicitStepper(Stepper):
         measures[moving] = rows
         self.spent[moving] += cost
 
+    def _variation(self, u: Tensor) -> np.ndarray:
+        """Where the state has an axis of fields, it is the least share that any of them has of its own size."""
+        if u.ndim == self.system.grid.ndim + 1:
+            return on_host(rms(u - mean(u))).ravel()
+        fields = u.flatten(0, 1)
+        shares = (rms(fields - mean(fields)) / largest(fields.abs())).nan_to_num(1.0)
+        return on_host(shares).reshape(len(u), -1).min(1)
+
     def _in_torch(
         self, system: System, u: Tensor, rate: Tensor, step: Step, rows: np.ndarray
     ) -> tuple[Tensor, Tensor, Values]:
         """The new state and rate, and their cost. The step's tolerance is that of the solves."""
         t, h, _, tolerance = step
         tau, rates, converged, cost = h * self.tableau.weights[0][0], list[Tensor](), True, 0.0
+        solve = system.solve_stage
         for row in self.tableau.weights:
             anchor = _combined(u, h, row, rates)
-            stage = system.solve_stage(anchor, tau, t + sum(row) * h, plus(anchor, tau, rate), tolerance)
+            stage = solve(anchor, tau, t + sum(row) * h, plus(anchor, tau, rate), tolerance)
             rates.append(rate := (stage.u - anchor) / spread(tau, u))
-            converged, cost = converged & stage.converged, cost + stage.cost
+            converged, cost, solve = converged & stage.converged, cost + stage.cost, stage.following or solve
             if not count(converged):
                 break
         if self._purpose is Purpose.ESTIMATES and count(converged):

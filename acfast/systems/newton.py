@@ -1,7 +1,8 @@
 """Newton's method for `(τ M g)⁻¹ (u - anchor) + μ(u) = S / M`: an implicit stage, or with `τ = ∞` an equilibrium."""
 
+import functools
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from acfast._tracing import is_tracked
 from acfast.ops.modes import TRANSFORM
 from acfast.systems.base import SolvedStage
 from acfast.systems.hessian import Hessian, MassTerm, krylov_cost
+from acfast.systems.implicit_gradient import ACCURACY, differentiable_root
 from acfast.systems.kernels import line_solver
 
 if TYPE_CHECKING:
@@ -115,22 +117,26 @@ class StageEquation:
         return (u - low).where(u - low < high - u, u - high)
 
     def _along_the_logarithm(self, point: Iterate, change: Tensor) -> Tensor:
-        """Newton's `change`, bent so that no point crosses the edge of the domain.
-
-        Each point moves as if `F'` were a logarithm of its gap to the nearer edge, and the rest of the equation a
-        spring. If the linear step multiplies that gap by `1 + x`, and the spring has the share `ρ` of the
-        stiffness, the gap is multiplied by `eʸ` instead, where `ρ (eʸ - 1) + (1 - ρ) y = x`.
-        """
+        """Newton's `change`, bent so that no point crosses the edge of the domain."""
         gap, second = self._gap(point.u), point.hessian.second
         stiffness = self.mass.diagonal + second.clamp(min=0)
         # Near a pole the change is below the error of the linear solve, but the solve's residual tells it.
         x = (change - self._balanced(point.residual + point.hessian(change), second) / stiffness) / gap
-        rho = (self.mass.diagonal / stiffness).clamp(max=0.97)
-        y = x.minimum((x + rho) / (1 - rho)).minimum((x.clamp(min=0) / rho).log1p())
-        for _ in range(6):  # from above, where Newton's method only falls
-            spring = rho * y.expm1()
-            y = y - (spring + (1 - rho) * y - x) / (spring + 1)
-        return gap * y.expm1()
+        return gap * along_the_logarithm(x, self.mass.diagonal / stiffness).expm1()
+
+
+def along_the_logarithm(x: Tensor, rho: Tensor) -> Tensor:
+    """A point moves as if its equation were a logarithm of its gap to the nearer edge of the domain, plus a spring.
+
+    If the linear step multiplies that gap by `1 + x`, and the spring has the share `ρ` of the stiffness, the gap is
+    multiplied by `eʸ` instead, where `ρ (eʸ - 1) + (1 - ρ) y = x`. This gives `y`.
+    """
+    rho = rho.clamp(max=0.97)
+    y = x.minimum((x + rho) / (1 - rho)).minimum((x.clamp(min=0) / rho).log1p())
+    for _ in range(6):  # from above, where Newton's method only falls
+        spring = rho * y.expm1()
+        y = y - (spring + (1 - rho) * y - x) / (spring + 1)
+    return y
 
 
 def solve_stage(
@@ -146,7 +152,8 @@ def solve_stage(
         # The implicit function theorem gives the derivatives. A conserved mean follows that of the anchor.
         if flow.operator.conserves_mean:
             u = u + equation.compliance(hessian.second) * (mean(anchor) - mean(anchor).detach())
-        u = u - _ZeroWithSolve.apply(StageEquation(flow, taus, anchor, drive).residual(u), hessian)
+        solve = functools.partial(hessian.solve, reduction=ACCURACY)
+        u = differentiable_root(u, StageEquation(flow, taus, anchor, drive).residual(u), solve, solve)
     return SolvedStage(
         u, np.ravel(on_host(converged)) > 0, cost, lambda x: hessian.solve(hessian.mass(x), 0.03)
     )
@@ -185,42 +192,3 @@ def _iteration_cost(flow: "GradientFlow") -> float:
 
 def _detached(value: Tensor | float) -> Tensor | float:
     return value.detach() if isinstance(value, Tensor) else value
-
-
-class _ZeroWithSolve(torch.autograd.Function):
-    """Zero, with the derivative of the inverse Hessian times a residual."""
-
-    @staticmethod
-    def forward(residual: Tensor, hessian: Hessian) -> Tensor:
-        return torch.zeros_like(residual)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Hessian], output: Tensor) -> None:
-        ctx.hessian = inputs[1]
-        ctx.save_for_backward(inputs[0])
-
-    @staticmethod
-    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None]:
-        return _Final.apply(ctx.hessian.solve(cotangent.detach(), 1e-10), cotangent, *ctx.saved_tensors), None
-
-    @staticmethod
-    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
-        return ctx.hessian.solve(tangent, 1e-10)
-
-
-class _Final(torch.autograd.Function):
-    """A gradient that refuses to be differentiated, since the Hessian in it was taken for a constant."""
-
-    @staticmethod
-    def forward(gradient: Tensor, *causes: Tensor) -> Tensor:
-        return gradient.clone()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
-        pass
-
-    @staticmethod
-    def backward(ctx: Any, *_: Any) -> Any:
-        raise RuntimeError("implicit steps have first derivatives only; for more, pass scheme='etdrk4'")
-
-    jvp = backward

@@ -1,0 +1,229 @@
+"""Newton's method for the implicit stages `u = anchor + τ f(u, t)` of a model."""
+
+import functools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from acfast._members import Values, each_of, on_host, spread
+from acfast._tracing import is_tracked
+from acfast.systems.base import SolvedStage
+from acfast.systems.implicit_gradient import ACCURACY, differentiable_root
+from acfast.systems.jacobian import Linearisation, StageMatrix, conserved_in, costs, field_means, field_sizes
+from acfast.systems.newton import along_the_logarithm
+
+if TYPE_CHECKING:
+    from acfast.systems.compiled import ModelSystem
+
+_MOST_ITERATIONS = 30
+_MOST_HALVINGS = 12
+_NEWTON_COST = 2.5  # of a step of Newton's method beside its linear solve, in iterations of GMRES
+_STALE = 6  # iterations of GMRES, for which an exact preconditioner is made anew
+
+
+def likely_cost(system: "ModelSystem") -> float:
+    """That of a stage, in microseconds."""
+    cost = costs(system)
+    return cost.setup / 4 + cost.iteration * (2 * cost.iterations + 3 * _NEWTON_COST)
+
+
+def solve_stage(
+    system: "ModelSystem",
+    anchor: Tensor,
+    tau: Values,
+    t: Values,
+    guess: Tensor,
+    tolerance: Values,
+    last: Linearisation | None = None,
+) -> SolvedStage:
+    """`tolerance` is relative to each field's size. The `last` stage of the same step lends its preconditioner."""
+    with torch.no_grad(), np.errstate(all="ignore"):
+        newton = Newton(system.detached(), anchor.detach(), tau, t, last)
+        converged = newton.solve(guess.detach(), each_of(tolerance, len(anchor)))
+    u, linear = newton.linear.u, newton.linear
+    if is_tracked(anchor) or (torch.is_grad_enabled() and system.needs_gradients):
+        solves = (
+            functools.partial(_for_derivatives, linear, is_transposed) for is_transposed in (False, True)
+        )
+        u = differentiable_root(u, u - anchor - spread(tau, u) * system.rate(u, t), *solves)
+    following = functools.partial(solve_stage, system, last=linear)
+    return SolvedStage(u, converged, newton.cost, lambda x: linear.solve(x, 0.03)[0], following)
+
+
+def _for_derivatives(linear: Linearisation, is_transposed: bool, right: Tensor) -> Tensor:
+    return linear.solve(right, ACCURACY, is_transposed)[0]
+
+
+class _Residual(NamedTuple):
+    """In the units of the fields' sizes.
+
+    Attributes:
+        step: Minus the residual, through the preconditioner.
+        error: An estimate for each member, in the mean square of its worst field.
+    """
+
+    step: Tensor
+    error: np.ndarray
+
+
+class Newton:
+    """Every iterate keeps the conserved means of `anchor`, and has finite rates unless the member has failed.
+
+    Attributes:
+        linear: The equation, linearised at the present iterate.
+        cost: A count of each member's microseconds so far.
+    """
+
+    linear: Linearisation
+    _rate: Tensor
+
+    def __init__(
+        self, system: "ModelSystem", anchor: Tensor, tau: Values, t: Values, last: Linearisation | None = None
+    ) -> None:
+        self._system, self._anchor, self._tau, self._t = system, anchor, tau, t
+        self._conserved, self._costs, self._means = conserved_in(system), costs(system), field_means(anchor)
+        self._ends = None
+        if system.graphs.edges:
+            shape = (-1, anchor.shape[1], *[1] * system.grid.ndim)
+            self._ends = system.domain.low.to(anchor).view(shape), system.domain.high.to(anchor).view(shape)
+        self._start = last.u if last else system.inside(anchor)
+        self._matrix, self.cost = last.matrix if last else None, np.zeros(len(anchor))
+
+    def solve(self, guess: Tensor, tolerance: np.ndarray) -> np.ndarray:
+        """Say which members have converged. Each takes at least one step, or a drift that stays within `tolerance`
+        in every stage would be lost."""
+        eps = torch.finfo(guess.dtype).eps
+        self.begin(guess)
+        residual = self.residual()
+        errors, active = [residual.error], np.isfinite(residual.error)
+        converged, noise = np.zeros_like(active), np.maximum(30 * tolerance, eps**0.7)
+        for _ in range(_MOST_ITERATIONS):
+            reduction = np.clip(0.2 * tolerance / (errors[-1] + 1e-300), 1e-3, 0.1)
+            length = self.step(residual, np.where(active, reduction, math.inf))
+            errors.append(error := (residual := self.residual()).error)
+            # A residual that no longer falls is round-off, if the step that would remove it is as good as none.
+            is_noise = (length <= noise) & ~(error < errors[-2] / 2) & np.isfinite(error)
+            converged |= (
+                active & ((error <= np.maximum(tolerance, 4 * eps)) | is_noise) & self._has_the_means()
+            )
+            is_stuck = ~(error < errors[-4]) if len(errors) > 3 else ~np.isfinite(error)
+            if not (active := active & ~converged & ~is_stuck).any():
+                break
+        return converged
+
+    def begin(self, guess: Tensor) -> None:
+        """From as near to `guess` as the domain of the rates allows."""
+        start, change = self._start, guess - self._start
+        if self._ends:
+            change = change.maximum(0.75 * (self._ends[0] - start)).minimum(0.75 * (self._ends[1] - start))
+        if self._matrix is None:
+            sizes = self._system.stiffness_at(start, self._t).sizes
+            sizes = start.new_tensor(sizes).view(self._means.shape).maximum(field_sizes(start + change))
+            self._matrix = StageMatrix(self._system, start, self._t, self._tau, self._units(sizes))
+            self.cost += self._costs.setup
+        self._move(start, change, np.ones(len(start), bool))
+
+    def residual(self) -> _Residual:
+        u, matrix = self.linear.u, self.linear.matrix
+        gain = (self._anchor - u).add_(self._rate * spread(self._tau, u))
+        if self._conserved is not None:  # the mean of such a rate is round-off, which `τ` would magnify
+            gain -= field_means(self._rate) * self._conserved * spread(self._tau, u)
+        step = matrix.precondition(gain.div_(matrix.sizes))
+        estimates = [step, matrix.slow_error(gain)]
+        if self._ends:
+            # Beside a pole the true step may be exponentially longer than Newton's, but no longer than the residual.
+            gap = self._gap(u) / matrix.sizes
+            estimates.append((gap * (step / gap).expm1()).abs_().fmin(gain.abs()))
+        norms = [torch.linalg.vector_norm(x.flatten(2), dim=2) for x in estimates if x is not None]
+        return _Residual(step, on_host(torch.cat(norms, 1)).max(1) / self._system.grid.size**0.5)
+
+    def step(self, residual: _Residual, reduction: np.ndarray) -> np.ndarray:
+        """Move the members whose `reduction` is finite. Give the root mean square of each one's step, in its worst
+        field, or infinity if the linear solve has failed."""
+        linear, active = self.linear, np.isfinite(reduction)
+        x, is_solved = linear.solve_preconditioned(residual.step, reduction)
+        self.cost += self._costs.iteration * (linear.iterations + _NEWTON_COST * active)
+        length = on_host(torch.linalg.vector_norm(x.flatten(2), dim=2)).max(1) / self._system.grid.size**0.5
+        change = x * linear.matrix.sizes
+        if self._ends:
+            gap = self._gap(linear.u)
+            bent = along_the_logarithm(change / gap, linear.matrix.spring).clamp_(min=-12).expm1_().mul_(gap)
+            change = bent.where(gap.isfinite(), change)
+        self._move(
+            linear.u,
+            change,
+            active & np.isfinite(length),
+            self._costs.is_banded & (linear.iterations > _STALE),
+        )
+        return np.where(is_solved, length, math.inf)
+
+    def _move(self, start: Tensor, change: Tensor, active: np.ndarray, is_stale: Values = False) -> None:
+        """Let the `active` members take as much of the `change` as leaves their rates finite."""
+        assert self._matrix is not None
+        share = np.ones(len(start))
+        for halvings in range(_MOST_HALVINGS + 1):
+            u = self._admissible(start + change * spread(share, start) if halvings else start + change)
+            u = u if active.all() else u.where(_mask(active, u), start)
+            self.linear = Linearisation(self._system, u, self._t, self._matrix)
+            self._rate = self.linear.system.rate(u, self._t)
+            is_outside = active & ~np.isfinite(on_host(self._rate.sum(tuple(range(1, u.ndim)))))
+            if not is_outside.any():
+                break
+            share = np.where(is_outside, share / 2 * (halvings < _MOST_HALVINGS - 1), share)
+        self._renew(active, is_stale)
+
+    def _renew(self, active: np.ndarray, is_stale: Values) -> None:
+        """A preconditioner goes stale when a field outgrows its unit, or a point moves far towards or off a pole."""
+        u, old = self.linear.u, self.linear.matrix
+        sizes = field_sizes(u)
+        is_unknown = old.sizes == _NO_SIZE
+        ratios = [(sizes / old.sizes).where(~is_unknown, (sizes > 0) * 3.0).flatten(1)]
+        if self._ends:
+            ratio = (self._gap(u) / self._gap(old.u)).abs_().nan_to_num_(1).flatten(1)
+            ratios += [ratio.amax(1, True), 1 / ratio.amin(1, True)]
+        if (is_stale := active & (is_stale | (on_host(torch.cat(ratios, 1)).max(1) > 2))).any():
+            mask, t = _mask(is_stale, u), np.where(is_stale, self._t, old.t)
+            sizes = self._units(sizes.maximum(old.sizes * ~is_unknown)).where(mask, old.sizes)
+            self._matrix = self.linear.matrix = StageMatrix(
+                self._system, u.where(mask, old.u), t, self._tau, sizes
+            )
+            self.cost += self._costs.setup * is_stale
+
+    @staticmethod
+    def _units(sizes: Tensor) -> Tensor:
+        return sizes.where((sizes > torch.finfo(sizes.dtype).tiny ** 0.9) & sizes.isfinite(), _NO_SIZE)
+
+    def _admissible(self, u: Tensor) -> Tensor:
+        """Inside the domain. What a conserved field then lacks goes to the points that have room for it."""
+        assert self._matrix is not None
+        u = self._system.inside(u)
+        if self._conserved is None:
+            return u
+        lack, shares = (self._means - field_means(u)) * self._conserved, self._matrix.compliance
+        if self._ends:
+            shares = shares * self._gap(u).abs_().nan_to_num_(posinf=1.0)
+        return self._system.inside(u.addcmul(shares, lack / field_means(shares)))
+
+    def _has_the_means(self) -> Values:
+        if self._conserved is None or not self._ends:
+            return True
+        u = self.linear.u
+        lack = (self._means - field_means(u)).abs() * self._conserved / self.linear.matrix.sizes
+        return on_host(lack).reshape(len(u), -1).max(1) <= 16 * torch.finfo(u.dtype).eps
+
+    def _gap(self, u: Tensor) -> Tensor:
+        """The signed distance from the nearer end of the domain."""
+        assert self._ends is not None
+        low, high = (u - end for end in self._ends)
+        return low.where(low < -high, high)
+
+
+_NO_SIZE = 1 + 2.0**-20
+"""The unit of a field that is zero so far."""
+
+
+def _mask(members: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(members).to(like.device).view(-1, *[1] * (like.ndim - 1))
