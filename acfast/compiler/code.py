@@ -85,6 +85,15 @@ class Code:
         self.label = self.name()
         self.lines += [f"br {goes_on}, label %{loop.label}, label %{self.label}", f"{self.label}:"]
 
+    def return_unless(self, test: "Value") -> None:
+        self.label, end = self.name(), self.name()
+        self.lines += [
+            f"br {test}, label %{self.label}, label %{end}",
+            f"{end}:",
+            "ret void",
+            f"{self.label}:",
+        ]
+
     def module(self, signature: str) -> str:
         return "\n".join([*self._declarations, f"define {signature} {{", *self.lines, "ret void", "}"])
 

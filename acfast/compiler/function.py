@@ -10,7 +10,9 @@ from torch import Tensor
 
 from acfast import backend
 from acfast._tracing import is_intercepted, is_plain, is_tracked
+from acfast.compiler import driver
 from acfast.compiler.cpu import REGISTER_BYTES, CpuProgram
+from acfast.compiler.cuda import SECTOR_BYTES, CudaProgram
 from acfast.compiler.layout import Layout, Padded, Roles, layout_of
 from acfast.compiler.opaque import Functions
 from acfast.compiler.plain import Interpreter
@@ -31,6 +33,8 @@ class Target(NamedTuple):
 
 
 def program_for(routines: Mapping[str, Routine], target: Target) -> Program:
+    if target.name == "cuda":
+        return CudaProgram(routines, target.roles, target.is_double)
     return CpuProgram(routines, target.roles, target.is_double, REGISTER_BYTES[target.name])
 
 
@@ -53,9 +57,15 @@ class Setting:
 
     def machine(self) -> tuple[Target, Layout] | None:
         """None where plain torch must serve."""
-        if is_intercepted() or not self.zero.is_cpu or (name := backend.current()) not in REGISTER_BYTES:
+        if is_intercepted():
             return None
-        layout = layout_of(self.grid.shape, self.zero.dtype, REGISTER_BYTES[name] // self.zero.itemsize)
+        if driver.serves(self.zero):
+            name, row_bytes = "cuda", SECTOR_BYTES
+        elif self.zero.is_cpu and (name := backend.current()) in REGISTER_BYTES:
+            row_bytes = 2 * REGISTER_BYTES[name]
+        else:
+            return None
+        layout = layout_of(self.grid.shape, self.zero.dtype, row_bytes // self.zero.itemsize)
         return Target(name, self.zero.dtype is torch.float64, layout.roles), layout
 
     def padded(self, name: str, values: Tensor, axes: int, layout: Layout) -> Padded:
