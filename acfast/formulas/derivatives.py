@@ -21,6 +21,7 @@ from acfast.formulas.graph import (
     linear,
     mean,
     node,
+    opposite,
     shift,
     split,
     total_of,
@@ -44,11 +45,6 @@ class Derived(NamedTuple):
     is_transposed: bool
 
 
-def _angle(result: Node, y: Node, x: Node) -> tuple[Node, Node]:
-    inverse = (x**2 + y**2) ** -1
-    return x * inverse, -y * inverse
-
-
 def _choice(first: Node) -> tuple[Node, Node]:
     return where(first, ONE, ZERO), where(1 - first, ONE, ZERO)
 
@@ -70,14 +66,14 @@ _PARTIALS: dict[str, Callable[..., Sequence[Node]]] = {
     "cos": lambda _, a: (-apply("sin", a),),
     "tanh": lambda result, _: (1 - result**2,),
     "erf": lambda _, a: (2 / math.sqrt(math.pi) * apply("exp", -(a**2)),),
-    "atan2": _angle,
+    "atan2": lambda _, y, x: (x * (x**2 + y**2) ** -1, -y * (x**2 + y**2) ** -1),
     "minimum": lambda _, a, b: _choice(a < b),
     "maximum": lambda _, a, b: _choice(b < a),
     "where": lambda _, test, *__: (ZERO, where(test, ONE, ZERO), where(abs(test) <= 0, ONE, ZERO)),
 }
 
 
-def _partials(of: Node) -> Iterator[tuple[Node, Node]]:
+def partials(of: Node) -> Iterator[tuple[Node, Node]]:
     """Each node on which a pointwise node depends, and the derivative by it."""
     if of.op == "root":  # by the implicit function theorem, and not through the iteration
         return of.args[0].data.partials(of)
@@ -87,8 +83,7 @@ def _partials(of: Node) -> Iterator[tuple[Node, Node]]:
 def linear_map(like: Node, a: Node, is_transposed: bool = False) -> Node:
     """The linear operation of the node `like`, or its transpose, on `a`."""
     if like.op == "shift":
-        x, y, z = like.data
-        return shift(a, (-x, -y, -z) if is_transposed else like.data)
+        return shift(a, opposite(like.data) if is_transposed else like.data)
     if like.op == "linear":
         return linear(a, like.data.transposed if is_transposed else like.data)
     return mean(a) if like.op == "mean" else a if is_transposed else node("total", [a])
@@ -116,7 +111,7 @@ def tangents(
         elif each.op in ("shift", "linear", "mean", "total"):
             change[each] = through(each, change[each.args[0]])
         else:
-            change[each] = total_of(change[arg] * by for arg, by in _partials(each) if arg in change)
+            change[each] = total_of(change[arg] * by for arg, by in partials(each) if arg in change)
     return [change.get(output, ZERO) for output in outputs]
 
 
@@ -138,9 +133,18 @@ def cotangents(outputs: Sequence[Node], weights: Sequence[Node], inputs: Sequenc
             shares[each.args[0]].append(linear_map(each, total_of(shares[each]), True))
         else:
             parts = _by_gate(shares[each])
-            for arg, by in _partials(each):
-                shares[arg] += [part * by for part in parts if arg in active]
+            for arg, by in partials(each):
+                shares[arg] += [_times(part, by) for part in parts if arg in active]
     return [total_of(shares[each]) for each in inputs]
+
+
+def _times(part: Node, by: Node) -> Node:
+    """The inverse of a slope goes in first, since both derivatives of an angle have it, and it often cancels."""
+    factor, rest = split(by)
+    for first, second in (rest.args, rest.args[::-1]) if rest.op == "multiply" else ():
+        if first.op == "inverse":
+            return part * first * second * factor
+    return part * by
 
 
 def _by_gate(shares: list[Node]) -> list[Node]:

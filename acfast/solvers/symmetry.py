@@ -32,7 +32,7 @@ class Projection:
         colours: Those of the points and of their opposites, in two rows. Where they agree, a point is at `centre`.
     """
 
-    centre: float
+    centre: Tensor | float
     colours: Tensor
 
     def __call__(self, u: Tensor) -> Tensor:
@@ -50,18 +50,38 @@ class Projection:
         return ((sums[own] - sums[opposite]) / sizes[own]).view(field.shape)
 
 
+def units_for(system: System, u: Tensor) -> Tensor:
+    """Powers of two near the size of each member's fields, or ones if the system does not tell those apart."""
+    sizes = system.stiffness(u).sizes
+    units = np.ones(len(u)) if sizes is None else np.ldexp(1.0, np.frexp(sizes)[1])
+    return u.new_tensor(units).view(*units.shape, *[1] * (u.ndim - units.ndim))
+
+
 class Symmetries:
     """Those of each member of `start` under an autonomous `system`. `eps` is as in `invariant_projection`."""
 
     def __init__(self, system: System, start: Tensor, eps: float) -> None:
-        longest = max(high - low for low, high in system.grid.bounds)
+        longest, grid = (
+            max(high - low for low, high in system.grid.bounds),
+            system.grid.with_walls("dirichlet"),
+        )
+        self._units = units_for(system, start)
 
         def smooth(u: Tensor, length: float) -> Tensor:
-            return ops.resolvent(u, system.grid, (length * longest) ** 2)
+            return ops.resolvent(u, grid, (length * longest) ** 2)
+
+        def rate(member: System, units: Tensor, u: Tensor) -> Tensor:
+            return member.rate(u * units, 0.0) / units
 
         self._of = [
-            invariant_projection(u, smooth, functools.partial(system.select(np.array([m])).rate, t=0.0), eps)
-            for m, u in enumerate(start.split(1))
+            invariant_projection(
+                u,
+                smooth,
+                functools.partial(rate, system.select(np.array([m])), self._units[m]),
+                eps,
+                grid.ndim,
+            )
+            for m, u in enumerate((start / self._units).split(1))
         ]
         self.has_any = np.array([projection is not None for projection in self._of])
 
@@ -71,25 +91,33 @@ class Symmetries:
         u = u.clone() if len(symmetric) else u
         for i in symmetric:
             if projection := self._of[members[i]]:
-                u[i] = (projection.linear if is_difference else projection)(u[i])
+                units = self._units[members[i]]
+                u[i] = units * (projection.linear if is_difference else projection)(u[i] / units)
         return u
 
 
 @torch.no_grad()
 def invariant_projection(
-    u0: Tensor, smooth: Callable[[Tensor, float], Tensor], rate: Callable[[Tensor], Tensor], eps: float
+    u0: Tensor,
+    smooth: Callable[[Tensor, float], Tensor],
+    rate: Callable[[Tensor], Tensor],
+    eps: float,
+    ndim: int | None = None,
 ) -> Projection | None:
     """The projection onto the smallest symmetric subspace that holds `u0` and that the flow keeps, if there is one.
 
     Args:
-        u0: One member in float64, of shape `(1, *grid.shape)`.
+        u0: One member in float64, of shape `(1, *grid.shape)`, or `(1, fields, *grid.shape)` with fields of like size.
         smooth: An affine smoothing with the problem's symmetries, over a share of the longest side.
         rate: `u_t` as a function of `u`.
         eps: The machine epsilon of the dtype that `u0` was given in.
+        ndim: That of the grid, if `u0` has an axis of fields.
     """
-    low, high = map(float, u0.aminmax())
-    centre, size = (low + high) / 2, max(-low, high)
-    probe = _Probe(smooth, rate, centre, max(high - centre, _LEAST_AMPLITUDE), (2 * eps + _ROUND_OFF) * size)
+    axes = tuple(range(-(ndim or u0.ndim - 1), 0))
+    low, high = u0[0].amin(axes, keepdim=True), u0[0].amax(axes, keepdim=True)
+    centre, size = (low + high) / 2, float(u0.abs().max())
+    amplitude = (high - centre).clamp(min=_LEAST_AMPLITUDE)
+    probe = _Probe(smooth, rate, centre, amplitude, (2 * eps + _ROUND_OFF) * size, axes)
     blank = torch.zeros(2, u0.numel(), dtype=torch.long, device=u0.device)
     # Values that lie closer than their error merge into one colour. Exact equality may still tell them apart.
     for tolerance in (2 * probe.error, _ROUND_OFF * size):
@@ -104,26 +132,28 @@ def invariant_projection(
 
 @dataclass(frozen=True)
 class _Probe:
-    """What smoothing and the flow make of a pattern between -1 and 1, each with a bound on its error."""
+    """What smoothing and the flow make of a pattern between -1 and 1. Each field has its centre and amplitude."""
 
     smooth: Callable[[Tensor, float], Tensor]
     rate: Callable[[Tensor], Tensor]
-    centre: float
-    amplitude: float
+    centre: Tensor
+    amplitude: Tensor
     error: float
+    axes: tuple[int, ...]
 
     def smoothed(self, pattern: Tensor, length: float) -> tuple[Tensor, float]:
         walls = self.smooth(torch.zeros_like(pattern), length)
         return self.smooth(pattern, length) - walls, _SMOOTHING_ERROR * (1 + float(walls.abs().max()))
 
-    def flowed(self, pattern: Tensor, noise: Tensor) -> tuple[Tensor, float]:
-        """The error is what round-off in the field, and the error of the centre, do to the rate."""
+    def flowed(self, pattern: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The error is what round-off in the field, and the error of the centre, do to each field's rate."""
         for shrinkage in range(16):  # The potential may be defined only near the centre.
             field = self.centre + self.amplitude / 16**shrinkage * pattern
             if (rate := self.rate(field)).isfinite().all():
                 break
         shifted = self.rate(field + self.error + _ROUND_OFF * field.abs().max() * noise)
-        return rate, float(2 * (shifted - rate).abs().max() + _ROUND_OFF * rate.abs().max())
+        change, size = (x.abs().amax(self.axes, keepdim=True) for x in (shifted - rate, rate))
+        return rate, 2 * change + _ROUND_OFF * size
 
 
 def _refine(colours: Tensor, probe: _Probe, like: Tensor) -> Tensor | None:
@@ -135,23 +165,25 @@ def _refine(colours: Tensor, probe: _Probe, like: Tensor) -> Tensor | None:
 
     for length in _LENGTHS * 32:
         count = int(colours.max()) + 1
-        if count > 0.75 * colours.numel():  # A symmetry moves at least half of the points.
+        # A symmetry moves at least half of the points of some field.
+        if count > (1 - 0.25 / probe.centre.numel()) * colours.numel():
             return None
         own, opposite = random(count)[colours]
         pattern = (own - opposite).view(like.shape)
         rate, error = probe.flowed(pattern, 2 * random(like.numel()).view(like.shape) - 1)
         colours = _split(_split(colours, rate, error), *probe.smoothed(pattern, length))
         if colours.max() < count:
-            return colours if (Projection(0.0, colours)(rate) - rate).abs().max() <= error else None
+            return colours if ((Projection(0.0, colours)(rate) - rate).abs() <= error).all() else None
     return None
 
 
-def _split(colours: Tensor, field: Tensor, tolerance: float) -> Tensor:
+def _split(colours: Tensor, field: Tensor, tolerance: Tensor | float) -> Tensor:
     """Divides each colour wherever its sorted values have a gap above `tolerance`."""
     values, old = torch.cat([field.flatten(), -field.flatten()]), colours.flatten()
     order = values.argsort()
     order = order[old[order].argsort(stable=True)]
-    gaps = (old[order].diff() != 0) | (values[order].diff() > tolerance)
+    limits = (torch.zeros_like(field) + tolerance).flatten().repeat(2)[order]
+    gaps = (old[order].diff() != 0) | (values[order].diff() > limits[1:].minimum(limits[:-1]))
     new = torch.zeros_like(old)
     new[order[1:]] = gaps.cumsum(0)
     return new.view_as(colours)

@@ -18,6 +18,20 @@ from acfast.grid import Grid
 LinearMap = Callable[[Tensor], Tensor]
 
 
+class Terms(NamedTuple):
+    """A forcing at some times, as a sum of fixed `modes`, each with its amplitude.
+
+    Attributes:
+        amplitudes: Of the shape `(times, members or 1, terms)`.
+        modes: Each of the shape `(members or 1, *grid.shape)`. The list is the same object until the forcing changes.
+        marks: Along the same first two axes, numbers that change wherever it jumps; or None if that is not known.
+    """
+
+    amplitudes: np.ndarray
+    modes: list[Tensor]
+    marks: np.ndarray | None
+
+
 class Splitting(NamedTuple):
     """The form `û_t = -G (K û + N̂(u) + forcing(t))`, in which `G` and `K` multiply each mode `û` of `ops.transform`.
 
@@ -27,6 +41,7 @@ class Splitting(NamedTuple):
         shift: A multiple of `u` that the stabilised scheme moves from `N` to `K`, likewise.
         nonlinear: `N`, from points to points.
         forcing: A stack of the modes of the rest at some times, or None if there is no rest.
+        terms: If it can, gives the same more cheaply and without gradients, for times of the shape `(times, members or 1)`.
     """
 
     mobility: Tensor
@@ -34,6 +49,7 @@ class Splitting(NamedTuple):
     shift: Tensor | float
     nonlinear: Callable[[Tensor], Tensor]
     forcing: Callable[[Sequence[Values]], Tensor] | None
+    terms: Callable[[np.ndarray], Terms | None] | None = None
 
 
 class Stiffness(NamedTuple):
@@ -89,12 +105,14 @@ class SolvedStage(NamedTuple):
         converged: For each member, whether its true residual is within the tolerance.
         cost: For each member, a count of microseconds that is the same in every run.
         damp: Applies `(I - τJ)⁻¹`, where `J` is the Jacobian at `u`.
+        following: Like `System.solve_stage`, for a later stage with the same `τ`, if that can reuse some work.
     """
 
     u: Tensor
     converged: Values
     cost: Values
     damp: Callable[[Tensor], Tensor]
+    following: Callable[..., "SolvedStage"] | None = None
 
 
 class FusedStep(NamedTuple):
@@ -282,6 +300,9 @@ class System(abc.ABC):
     def begin_step(self, t: Values) -> None:  # noqa: B027
         """Called before each attempt at a step, unless the system is autonomous. Noise is drawn here."""
 
+    def resume(self) -> None:  # noqa: B027
+        """Called before the way to each frame, since the user's code may have run in between."""
+
     def landmarks(self, start: float, end: float) -> Iterator[float]:
         """The times on which steps must land. Between two of them `f` has no pulse that the ends do not show."""
         return iter(())
@@ -317,6 +338,16 @@ class System(abc.ABC):
     @abc.abstractmethod
     def needs_gradients(self) -> bool:
         """Whether anything that the system has read so far is differentiated or traced."""
+
+    @property
+    def may_need_gradients(self) -> bool:
+        """Whether it may come to, by what it reads later in the run."""
+        return self.shares_time
+
+    @property
+    def held_fields(self) -> float:
+        """The copies of the batch that users' functions hold for the gradient of one `rate`."""
+        return 0.0
 
     @abc.abstractmethod
     def detached(self) -> Self:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from acfast._closures import Closure
 from acfast._members import Indices, Values
 from acfast._tracing import is_tracked
 from acfast.compiler.function import Function, Setting
@@ -19,8 +20,9 @@ from acfast.formulas.discretisation import Discretisation
 from acfast.formulas.graph import EVERY_AXIS, node, symbol
 from acfast.grid import Grid
 from acfast.model import Model
-from acfast.systems import domain, ramps, spectrum
-from acfast.systems.base import Kernels, Outlook, Record, SolvedStage, Stiffness, System
+from acfast.systems import domain, growth, ramps, spectrum, stages
+from acfast.systems.base import Equilibria, Kernels, Outlook, Record, SolvedStage, Stiffness, System
+from acfast.systems.resting import RestingStates
 from acfast.systems.staged import StagedSteps
 
 _DIRECTION = "#direction"
@@ -112,11 +114,18 @@ class ModelSystem(System):
     def solve_stage(
         self, anchor: Tensor, tau: Values, t: Values, guess: Tensor, tolerance: Values
     ) -> SolvedStage:
-        raise NotImplementedError
+        return stages.solve_stage(self, anchor, tau, t, guess, tolerance)
+
+    @functools.cached_property
+    def stage_cost(self) -> float:
+        return stages.likely_cost(self)
+
+    def grows_faster(self, u: Tensor, rate: Values) -> Values:
+        return growth.grows_faster(self.detached().to(self.widest_dtype), u.to(self.widest_dtype), rate)
 
     @property
-    def stage_cost(self) -> float:
-        return 1e30
+    def equilibria(self) -> Equilibria:
+        return RestingStates(self)
 
     @property
     def rate_cost(self) -> float:
@@ -159,21 +168,52 @@ class ModelSystem(System):
         return replace(self, inputs={**self.inputs, **inputs})
 
     @property
+    def _closures(self) -> dict[str, Closure]:
+        return {name: each for name, each in self.functions.items() if isinstance(each, Closure)}
+
+    @property
     def needs_gradients(self) -> bool:
-        return is_tracked(*self.inputs.values())
+        learned = [each.needs_gradients for each in self._closures.values()]
+        return any(learned) or is_tracked(*self.inputs.values())
+
+    @property
+    def may_need_gradients(self) -> bool:
+        return bool(self.functions) or super().may_need_gradients
+
+    @property
+    def held_fields(self) -> float:
+        fields = sum(each.fields for each in self._closures.values())
+        return fields and fields * self.graphs.opaque_operations / len(self.functions) / len(self.graphs.state)
 
     def detached(self) -> Self:
         return (
             self.with_inputs({name: x.detach() for name, x in self.inputs.items()})
-            if self.needs_gradients
+            if is_tracked(*self.inputs.values())
             else self
         )
 
     def record(self, u: Tensor) -> Record:
-        def rebuild(*inputs: Any) -> System:
-            return self.with_inputs(dict(zip(self.inputs, inputs, strict=True)))
+        closures = self._closures if self.needs_gradients or is_tracked(u) else {}
+        readings = {name: each.reading() for name, each in closures.items()}
+        jump = ramps.moving_jump(self.graphs, self.setting)
 
-        return Record(tuple(self.inputs.values()), rebuild, True)
+        def rebuild(*inputs: Any) -> System:
+            if jump:
+                raise RuntimeError(
+                    f"a rate jumps at a time that depends on {'an array' if '#' in jump else jump}, which needs "
+                    "gradients, and autograd does not see a jump move; smooth it, as with tanh, or detach that time"
+                )
+            values = iter(inputs)
+            system = self.with_inputs({name: next(values) for name in self.inputs})
+            functions = {
+                name: closures[name].replayed(each, [next(values) for _ in each.tensors])
+                for name, each in readings.items()
+            }
+            return replace(system, functions={**self.functions, **functions})
+
+        read = (x for each in readings.values() for x in each.tensors)
+        is_complete = all(each.is_complete for each in readings.values())
+        return Record((*self.inputs.values(), *read), rebuild, is_complete)
 
     def diagnose(self, u: Tensor, t: float | None) -> str:
         return domain.diagnosis(self, u.reshape(1, -1, *self.grid.shape), t or 0.0)

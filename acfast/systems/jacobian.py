@@ -1,9 +1,10 @@
 """The linear systems `(I - τJ) x = r` of a model, solved by preconditioned GMRES on its compiled tangent."""
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from acfast._members import Values, spread
@@ -20,6 +21,9 @@ from acfast.systems.stencils import reach_of, stencils_of
 if TYPE_CHECKING:
     from acfast.systems.compiled import ModelSystem
 
+NO_SIZE = 1 + 2.0**-20
+"""The unit of a field that is zero so far."""
+
 _COTANGENT = "#cotangent"
 _STIFFER = 4  # than most, at which a point counts as stiff
 
@@ -31,6 +35,19 @@ def field_means(u: Tensor) -> Tensor:
 
 def field_sizes(u: Tensor) -> Tensor:
     return u.abs().amax(tuple(range(2, u.ndim)), keepdim=True)
+
+
+def units_of(u: Tensor, sizes: Any) -> Tensor:
+    """The `sizes` of each member's fields, as units by which `u` can be divided."""
+    sizes = torch.as_tensor(sizes).to(u).view(*u.shape[:2], *[1] * (u.ndim - 2))
+    return sizes.where((sizes > torch.finfo(u.dtype).tiny ** 0.9) & sizes.isfinite(), NO_SIZE)
+
+
+def chosen(members: np.ndarray, yes: Tensor, no: Tensor) -> Tensor:
+    """`yes` for the `members` that are true, and `no` for the others."""
+    if members.all():
+        return yes
+    return yes.where(torch.from_numpy(members).to(yes.device).view(-1, *[1] * (yes.ndim - 1)), no)
 
 
 def conserved_in(system: "ModelSystem") -> Tensor | None:

@@ -37,23 +37,23 @@ class Arnoldi:
         known, column = self._basis[:, :k], self.hessenberg[:, : k + 1, k - 1]
         image = self._apply(known[:, -1].view(self._shape)).reshape(len(known), 1, -1)
         parts = image.bmm(known.mT)
-        column[:, :k], column[:, k] = (
-            on_host(parts)[:, 0],
-            self._store(k, image.baddbmm(parts, known, alpha=-1)),
-        )
+        column[:, :k] = on_host(parts)[:, 0]
+        # What is left may be mere round-off, which is not orthogonal to the basis. Then the space is complete.
+        noise = 256 * torch.finfo(image.dtype).eps * np.abs(column).max(1)
+        column[:, k] = self._store(k, image.baddbmm(parts, known, alpha=-1), noise)
         return column
 
     def combined(self, weights: np.ndarray) -> Tensor:
         factors = torch.from_numpy(weights[:, None]).to(self._basis)
         return factors.bmm(self._basis[:, : weights.shape[1]]).view(self._shape)
 
-    def _store(self, k: int, vector: Tensor) -> np.ndarray:
+    def _store(self, k: int, vector: Tensor, noise: Values = 0.0) -> np.ndarray:
         length = torch.linalg.vector_norm(vector, dim=2, keepdim=True)
         lengths = on_host(length).ravel()
         torch.div(vector, length, out=self._basis[:, k : k + 1])
-        if not (is_good := (lengths > 0) & (lengths < np.inf)).all():
+        if not (is_good := (lengths > noise) & (lengths < np.inf)).all():
             self._basis[torch.from_numpy(~is_good).to(vector.device), k] = 0
-        return lengths
+        return lengths * (lengths > noise)
 
 
 def gmres(

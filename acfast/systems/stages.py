@@ -8,11 +8,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, each_of, on_host, spread
+from acfast._members import Values, each_of, largest, on_host, spread
 from acfast._tracing import is_tracked
 from acfast.systems.base import SolvedStage
 from acfast.systems.implicit_gradient import ACCURACY, differentiable_root
-from acfast.systems.jacobian import Linearisation, StageMatrix, conserved_in, costs, field_means, field_sizes
+from acfast.systems.jacobian import (
+    NO_SIZE,
+    Linearisation,
+    StageMatrix,
+    chosen,
+    conserved_in,
+    costs,
+    field_means,
+    field_sizes,
+    units_of,
+)
 from acfast.systems.newton import along_the_logarithm
 
 if TYPE_CHECKING:
@@ -74,11 +84,12 @@ class Newton:
 
     Attributes:
         linear: The equation, linearised at the present iterate.
+        rate: That at this iterate.
         cost: A count of each member's microseconds so far.
     """
 
     linear: Linearisation
-    _rate: Tensor
+    rate: Tensor
 
     def __init__(
         self, system: "ModelSystem", anchor: Tensor, tau: Values, t: Values, last: Linearisation | None = None
@@ -122,15 +133,15 @@ class Newton:
         if self._matrix is None:
             sizes = self._system.stiffness_at(start, self._t).sizes
             sizes = start.new_tensor(sizes).view(self._means.shape).maximum(field_sizes(start + change))
-            self._matrix = StageMatrix(self._system, start, self._t, self._tau, self._units(sizes))
+            self._matrix = StageMatrix(self._system, start, self._t, self._tau, units_of(start, sizes))
             self.cost += self._costs.setup
         self._move(start, change, np.ones(len(start), bool))
 
     def residual(self) -> _Residual:
         u, matrix = self.linear.u, self.linear.matrix
-        gain = (self._anchor - u).add_(self._rate * spread(self._tau, u))
+        gain = (self._anchor - u).add_(self.rate * spread(self._tau, u))
         if self._conserved is not None:  # the mean of such a rate is round-off, which `τ` would magnify
-            gain -= field_means(self._rate) * self._conserved * spread(self._tau, u)
+            gain -= field_means(self.rate) * self._conserved * spread(self._tau, u)
         step = matrix.precondition(gain.div_(matrix.sizes))
         estimates = [step, matrix.slow_error(gain)]
         if self._ends:
@@ -140,14 +151,18 @@ class Newton:
         norms = [torch.linalg.vector_norm(x.flatten(2), dim=2) for x in estimates if x is not None]
         return _Residual(step, on_host(torch.cat(norms, 1)).max(1) / self._system.grid.size**0.5)
 
-    def step(self, residual: _Residual, reduction: np.ndarray) -> np.ndarray:
-        """Move the members whose `reduction` is finite. Give the root mean square of each one's step, in its worst
-        field, or infinity if the linear solve has failed."""
+    def step(self, residual: _Residual, reduction: np.ndarray, reach: Tensor | None = None) -> np.ndarray:
+        """Move the members whose `reduction` is finite, but no value by more than `reach`.
+
+        Give the root mean square of each one's step, in its worst field, or infinity if the linear solve has failed.
+        """
         linear, active = self.linear, np.isfinite(reduction)
         x, is_solved = linear.solve_preconditioned(residual.step, reduction)
         self.cost += self._costs.iteration * (linear.iterations + _NEWTON_COST * active)
         length = on_host(torch.linalg.vector_norm(x.flatten(2), dim=2)).max(1) / self._system.grid.size**0.5
         change = x * linear.matrix.sizes
+        if reach is not None:
+            change /= largest(change.abs() / reach).clamp(min=1)
         if self._ends:
             gap = self._gap(linear.u)
             bent = along_the_logarithm(change / gap, linear.matrix.spring).clamp_(min=-12).expm1_().mul_(gap)
@@ -166,10 +181,10 @@ class Newton:
         share = np.ones(len(start))
         for halvings in range(_MOST_HALVINGS + 1):
             u = self._admissible(start + change * spread(share, start) if halvings else start + change)
-            u = u if active.all() else u.where(_mask(active, u), start)
+            u = chosen(active, u, start)
             self.linear = Linearisation(self._system, u, self._t, self._matrix)
-            self._rate = self.linear.system.rate(u, self._t)
-            is_outside = active & ~np.isfinite(on_host(self._rate.sum(tuple(range(1, u.ndim)))))
+            self.rate = self.linear.system.rate(u, self._t)
+            is_outside = active & ~np.isfinite(on_host(self.rate.sum(tuple(range(1, u.ndim)))))
             if not is_outside.any():
                 break
             share = np.where(is_outside, share / 2 * (halvings < _MOST_HALVINGS - 1), share)
@@ -179,22 +194,16 @@ class Newton:
         """A preconditioner goes stale when a field outgrows its unit, or a point moves far towards or off a pole."""
         u, old = self.linear.u, self.linear.matrix
         sizes = field_sizes(u)
-        is_unknown = old.sizes == _NO_SIZE
+        is_unknown = old.sizes == NO_SIZE
         ratios = [(sizes / old.sizes).where(~is_unknown, (sizes > 0) * 3.0).flatten(1)]
         if self._ends:
             ratio = (self._gap(u) / self._gap(old.u)).abs_().nan_to_num_(1).flatten(1)
             ratios += [ratio.amax(1, True), 1 / ratio.amin(1, True)]
         if (is_stale := active & (is_stale | (on_host(torch.cat(ratios, 1)).max(1) > 2))).any():
-            mask, t = _mask(is_stale, u), np.where(is_stale, self._t, old.t)
-            sizes = self._units(sizes.maximum(old.sizes * ~is_unknown)).where(mask, old.sizes)
-            self._matrix = self.linear.matrix = StageMatrix(
-                self._system, u.where(mask, old.u), t, self._tau, sizes
-            )
+            t, sizes = np.where(is_stale, self._t, old.t), units_of(u, sizes.maximum(old.sizes * ~is_unknown))
+            u, sizes = chosen(is_stale, u, old.u), chosen(is_stale, sizes, old.sizes)
+            self._matrix = self.linear.matrix = StageMatrix(self._system, u, t, self._tau, sizes)
             self.cost += self._costs.setup * is_stale
-
-    @staticmethod
-    def _units(sizes: Tensor) -> Tensor:
-        return sizes.where((sizes > torch.finfo(sizes.dtype).tiny ** 0.9) & sizes.isfinite(), _NO_SIZE)
 
     def _admissible(self, u: Tensor) -> Tensor:
         """Inside the domain. What a conserved field then lacks goes to the points that have room for it."""
@@ -219,11 +228,3 @@ class Newton:
         assert self._ends is not None
         low, high = (u - end for end in self._ends)
         return low.where(low < -high, high)
-
-
-_NO_SIZE = 1 + 2.0**-20
-"""The unit of a field that is zero so far."""
-
-
-def _mask(members: np.ndarray, like: Tensor) -> Tensor:
-    return torch.from_numpy(members).to(like.device).view(-1, *[1] * (like.ndim - 1))
