@@ -38,7 +38,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 def _fitted(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
     """The powers of the polynomial that meets `function` at the Chebyshev points."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return [float(c.real) for c in series.convert(kind=np.polynomial.Polynomial).coef]
 
 
 def _clamped(x: Value, low: float, high: float) -> Value:
@@ -55,28 +55,28 @@ def _rounded(x: Value) -> tuple[Value, Value]:
 
 
 def _exponential_parts(x: Value) -> tuple[Value, Value]:
-    """`2ⁿ` and `p`, where `exp x = 2ⁿ (1 + p)`."""
+    """`2ⁿ⁻¹` and `p`, where `exp x = 2ⁿ (1 + p)`. Near the largest number, `2ⁿ` itself would overflow."""
     n, bits = _rounded(x * (1 / math.log(2)))
     r = (x - n * _LN2_HIGH) - n * -2.121944400546905827679e-4
     tail = _polynomial(r, [1 / math.factorial(k) for k in range(2, int(_by_precision(x, 8, 14)))])
-    return ((bits + int(_by_precision(x, 127, 1023))) << _fraction_bits(x)).as_real(), r + r * r * tail
+    return ((bits + int(_by_precision(x, 126, 1022))) << _fraction_bits(x)).as_real(), r + r * r * tail
 
 
 def exp(x: Value) -> Value:
-    """At the ends, the power of two is 0 and infinite."""
-    power, p = _exponential_parts(_clamped(x, _by_precision(x, -88, -709.1), _by_precision(x, 88.9, 710)))
-    return power * (p + 1)
+    """At the lower end the power of two is 0, and at the upper end the product overflows."""
+    half, p = _exponential_parts(_clamped(x, _by_precision(x, -87.3, -708.4), _by_precision(x, 88.9, 710)))
+    return half * (p * 2 + 2)
 
 
 def expm1(x: Value) -> Value:
-    power, p = _exponential_parts(_clamped(x, -80, _by_precision(x, 88, 709)))
-    return x.like(math.inf).where(x > _by_precision(x, 88, 709), power * p + (power - 1))
+    half, p = _exponential_parts(_clamped(x, -80, _by_precision(x, 88.9, 710)))
+    return (half * p + (half - 0.5)) * 2
 
 
 def tanh(x: Value) -> Value:
-    power, p = _exponential_parts(_clamped(x + x, -40, 40))
-    change = power * p + (power - 1)
-    return change / (change + 2)
+    half, p = _exponential_parts(_clamped(x + x, -40, 40))
+    change = half * p + (half - 0.5)
+    return change / (change + 1)
 
 
 def _atanh_tail(square: float) -> float:
@@ -108,13 +108,14 @@ def log_of_ratio(a: Value, b: Value) -> Value:
 
 
 def log(x: Value) -> Value:
-    value = _logarithm(x, x.like(1), x.as_bits() - x.like(1).as_bits()) + x * 0
+    value = _logarithm(x, x.like(1), x.as_bits() - x.like(1).as_bits()).where(x < math.inf, x)
     return value.where(x > 0, x.like(-math.inf).where(x.equals(0), math.nan))
 
 
 def log1p(x: Value) -> Value:
     rounded = x + 1
-    return log(rounded) + (x - (rounded - 1)) / rounded
+    correction = (x - (rounded - 1)) / rounded  # NaN at -1 and at infinity
+    return log(rounded) + correction.where(correction < 1, 0)
 
 
 def _sine(x: Value, lead: float) -> Value:
@@ -137,12 +138,13 @@ def cos(x: Value) -> Value:
 
 
 def atan2(y: Value, x: Value) -> Value:
+    """The sign of an `x` of 0 does not count, so the angle is 0 wherever a field is flat."""
     rise, run = abs(y), abs(x)
     is_steep = rise > run
     low, high = run.where(is_steep, rise), rise.where(is_steep, run)
-    is_near_diagonal = low > high * math.tan(math.pi / 8)
+    is_near_diagonal = (low - high * math.tan(math.pi / 8)).compared("ugt", "", 0)  # or both are infinite
     z = (low - high).where(is_near_diagonal, low) / (low + high).where(is_near_diagonal, high)
-    z = low.where(high.equals(0), z)
+    z = z.like(0).where(low.equals(high), z)
     tail = _polynomial(square := z * z, _fitted(_atan_tail, 0, 0.172, int(_by_precision(x, 4, 10))))
     angle = z + z * square * tail + x.like(math.pi / 4).where(is_near_diagonal, 0)
     angle = (math.pi / 2 - angle).where(is_steep, angle)
@@ -159,7 +161,7 @@ def erf(x: Value) -> Value:
     square, size = x * x, _clamped(abs(x), 1, 6)
     series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(18)]
     near = x * _polynomial(square, series[: int(_by_precision(x, 11, 18))])
-    scaled = _polynomial(14.4 / (size + 3) - 2.6, _fitted(_erfc_scaled, -1, 1, int(_by_precision(x, 7, 15))))
+    scaled = _polynomial(14.4 / (size + 3) - 2.6, _fitted(_erfc_scaled, -1, 1, int(_by_precision(x, 6, 12))))
     return near.where(square < 1, (1 - exp(-(size * size)) * scaled).intrinsic("copysign", x))
 
 

@@ -20,15 +20,17 @@ def _as_number(test: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, b: truth.to(a.dtype) if isinstance(truth := test(a, b), Tensor) else truth
 
 
-_SAME = "abs sign floor exp expm1 log log1p sin cos tanh erf atan2 minimum maximum pow"
+_SAME = "abs floor exp expm1 log log1p sin cos tanh erf minimum maximum pow"
 _POINTWISE: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name in _SAME.split()} | {
     "add": operator.add,
     "multiply": operator.mul,
     "difference": lambda a: a,
+    "sign": lambda a: a.where(a.isnan(), a.sign()) if isinstance(a, Tensor) else torch.sign(a),
     "less": _as_number(torch.lt),
     "less_equal": _as_number(torch.le),
     "where": lambda test, yes, no: torch.where(test != 0, yes, no),
     "log_of_ratio": lambda a, b: a.log() - b.log(),
+    "atan2": lambda y, x: torch.atan2(y, x + 0.0),  # a flat field may have the slope -0, and its angle is 0 too
 }
 
 
