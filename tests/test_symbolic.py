@@ -63,7 +63,7 @@ def test_derivatives_and_undefined_functions():
         torch.testing.assert_close(rate_of(symbolic, grid, u), rate_of(typed, grid, u))
     assert (
         text_of(field.diff(t) + dot(sp.ImmutableMatrix([x, 1]), grad(x)))
-        == "dot(vector(x, 1), grad(x)) + rate(c)"
+        == "rate(c) + dot(vector(x, 1), grad(x))"
     )
 
 
@@ -90,6 +90,8 @@ def written_out(continuum, e, fields, k=None):
 
     if (term := continuum.term(e)) is not None:
         return each(term)
+    if e == sp.Symbol("pi"):
+        return sp.pi
     if not e.args:
         return fields.get(continuum.groups[e][k] if e in continuum.groups else e, e)
     if (name := name_of(e)) == "sum":

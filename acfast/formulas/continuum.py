@@ -171,7 +171,7 @@ class Continuum:
             case "hypot", a, b:
                 return _power(_power(a, S(2)) + _power(b, S(2)), S.Half)
             case "log1p", a:
-                return call("log", 1 + a)
+                return call("log", Add(1, a))
             case "min" | "max", first, *rest:
                 return functools.reduce(functools.partial(call, name), rest, first)
             case "dot", *_:
