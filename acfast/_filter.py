@@ -32,7 +32,7 @@ class Shells:
         for axis, n, dx in zip(range(-grid.ndim, 0), grid.shape, grid.spacing, strict=True):
             frequencies = np.fft.rfftfreq if [axis] == self._periodic[-1:] else np.fft.fftfreq
             waves.append((np.arange(n) / (2 * n) if axis in self._walls else frequencies(n)) / dx)
-        k2 = sum(k**2 for k in np.ix_(*waves))
+        k2 = np.asarray(sum(k**2 for k in np.ix_(*waves)))
         self.k2: np.ndarray = k2 / (np.max(k2) or 1)
         ordered, least, edges = np.sort(self.k2, None), math.ceil(16 / members), [0]
         while (edge := edges[-1] + max(least, edges[-1] // 3)) + least <= ordered.size:
@@ -156,7 +156,7 @@ class Filter:
 
         state = dict(self.known)
         for f, first in self._first.items():
-            variance, gain = (0, 1) if self.is_first_exact else self._first_gains[f]
+            variance, gain = (0.0, np.ones(())) if self.is_first_exact else self._first_gains[f]
             state[f] = (
                 first + self._shells.filtered(first - self._mean(first), gain - 1) if variance else first
             )
@@ -234,7 +234,7 @@ class Filter:
 
     def _weigh_first(self) -> None:
         """Its prediction is its mean. Left whole, its noise would grow, and a fit would slow the growth."""
-        self._first_gains = {}
+        self._first_gains: dict[str, tuple[float, np.ndarray]] = {}
         for f, first in self._first.items():
             variance = min(self.variances[f], 2 * noise_variance(self.frames[f][0], self.grid.ndim))
             power = self._shells.power(first - self._mean(first))

@@ -171,7 +171,9 @@ def _filter(model: Model, run: Solution, u0: Any) -> Filter:
             )
     frames, known = {}, {}
     for name, values in given.items():
-        array = np.ma.filled(np.ma.asarray(values if np.ma.isMA(values) else as_array(values), float), np.nan)
+        array: np.ndarray = np.ma.filled(
+            np.ma.asarray(values if np.ma.isMA(values) else as_array(values), float), np.nan
+        )
         if array.shape != (expected := (*run.batch, len(times), *run.grid.shape)):
             raise ValueError(f"the frames of {name} must have the shape {expected}, not {array.shape}")
         if np.isinf(array).any():
@@ -212,7 +214,7 @@ class _Problem:
         self._units = np.where(start == 0, 1.0, abs(start) * _LINEAR)
         self._z = np.arcsinh(start / self._units)
         self._last: tuple[tuple[bytes, float], Fields] | None = None
-        for index in np.flatnonzero(start == 0):
+        for index in np.flatnonzero(start == 0).tolist():
             self._find_unit(index)
 
     def tune(self, rtol: float) -> None:

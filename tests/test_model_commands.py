@@ -5,11 +5,12 @@ import shlex
 
 import numpy as np
 import pytest
+import scipy.ndimage
 import torch
 from test_cli import _in_an_empty_folder, complaint, simulated  # noqa: F401
 
 import acfast as ac
-from acfast.cli import main
+from acfast.cli import _options, main
 
 PAIR = """
 [rates]
@@ -140,3 +141,57 @@ def test_dataset():
 def test_a_mistake_gives_one_line(command, message, capsys):
     assert message in complaint(f"{command} --out out.h5", capsys)
     assert not pathlib.Path("out.h5").exists()
+
+
+def spots(inside):
+    return scipy.ndimage.label(inside)[1]
+
+
+def wavelength(u, spacing):
+    power = abs(np.fft.fft2(u - u.mean())) ** 2
+    k = np.hypot(*np.meshgrid(*[np.fft.fftfreq(len(u), spacing)] * 2))
+    return 1 / np.average(k, weights=power**2)
+
+
+# What each shows, on a part of its grid or time.
+SHOWS = {
+    "regular-solution": (
+        "--shape 48 48",
+        lambda c, **_: np.quantile(c[-1], [0.1, 0.9]) == pytest.approx([0.093, 0.907], abs=0.02),
+    ),
+    "ostwald": (
+        "--shape 80 80 --spacing 1 --t-end 40 --rtol 1e-2",
+        lambda c, **n: np.corrcoef(c[-1].ravel(), sum(n.values())[-1].ravel())[0, 1] > 0.9,
+    ),
+    "dendrite": (
+        "--shape 100 100 --bounds 0 60 --t-end 100 --rtol 1e-2",
+        lambda phi, U: (
+            (phi[-1, 0] > 0).sum() > 1.15 * np.sqrt(2) * (phi[-1].diagonal() > 0).sum()
+            and np.ptp((U - phi / 2).mean((1, 2))) < 1e-5
+        ),
+    ),
+    "kks": (  # the lever rule, with the phases' own compositions
+        "--shape 96 96 --initial 'eta=hypot(x - 48, y - 48) < 20' --t-end 3000 --rtol 1e-2",
+        lambda c, eta, ca, cb: (
+            (eta[-1] > 0.5).mean() == pytest.approx((c[0].mean() - 0.1) / 0.8, abs=0.01)
+            and np.allclose(2 * (ca - 0.1), 4 * (cb - 0.9), atol=1e-5)
+        ),
+    ),
+    "ternary": ("--shape 48 48", lambda a, b: all((c[-1] > 0.8).mean() > 0.1 for c in (a, b, 1 - a - b))),
+    "gray-scott": ("--t-end 2000", lambda u, v: spots(v[-1] > 0.2) > 4 * spots(v[0] > 0.2)),
+    "pfc": (  # a hexagonal cell of that wavelength has the area 8 pi^2 / sqrt(3)
+        "--shape 64 64 --t-end 200",
+        lambda psi: spots(psi[-1] > 0.3) == pytest.approx(51.2**2 / 45.6, rel=0.25),
+    ),
+    "ohta-kawasaki": (
+        "--shape 64 64",
+        lambda u: wavelength(u[-1], 1) == pytest.approx(wavelength(u[10], 1), rel=0.05) and u.max() > 0.7,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", _options.MODELS)
+def test_a_shipped_model_shows_what_it_is_known_for(name):
+    flags, holds = SHOWS[name]
+    run = simulated(f"--model {name} {flags}")
+    assert holds(**{field: frames.numpy() for field, frames in run.fields.items()})

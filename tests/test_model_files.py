@@ -65,7 +65,7 @@ def test_a_file_is_the_model_that_python_makes(coefficient, encoding, newline, t
         (DIFFUSION + "[functions]\nf = 'math.sin'", "cannot hold functions"),
         ("t_end = 5\n" + DIFFUSION, "belongs under [run]"),
         ("[rates]\nu = '-mu(u)'\nenergy = 'u^2'", "before the first table"),
-        ("[rates]\nn[4] = '-n'", "line 2, column 2): n[4] = '-n'"),
+        ("[rates]\nn[4] = '-n'", "line 2, column 2): \"n[4] = '-n'\"; in TOML"),
         ("rates = '-u'", "must be a table"),
         ("", "at least one field"),
         (DIFFUSION.replace("0.5", "'1/2'"), "goes under [terms]"),

@@ -28,7 +28,7 @@ def problem(options: argparse.Namespace, default: str | None = "noise") -> tuple
     a run keeps of its start.
     """
     saved = _saved_run(options)
-    base = saved and saved.equation
+    base = saved.equation if saved else None
     model = _options.model(options, None if options.equation and not isinstance(base, Equation) else base)
     if isinstance(model, Equation) and not options.initial:
         if default is None:
@@ -39,10 +39,10 @@ def problem(options: argparse.Namespace, default: str | None = "noise") -> tuple
     starts = _starts(options, model)
     arrays = [(starts.files[name], values.shape) for name, values in starts.arrays.items()]
     if arrays:
-        grid = _grid_of_file(options, model, arrays[0][0], tuple(arrays[0][1]), saved and saved.grid)
+        grid = _grid_of_file(options, model, arrays[0][0], tuple(arrays[0][1]), saved.grid if saved else None)
     else:
         grid = _options.grid(options, model)
-    dtype = _dtype(options, saved and next(iter(saved.fields.values())).dtype)
+    dtype = _dtype(options, next(iter(saved.fields.values())).dtype if saved else None)
     return model, grid, _drawn(options, model, grid, starts, dtype)
 
 
@@ -99,7 +99,7 @@ def _named(text: str) -> tuple[str | None, str]:
 
 
 def _given(options: argparse.Namespace) -> list[tuple[str | None, str]]:
-    pairs = []
+    pairs: list[tuple[str | None, str]] = []
     for words in options.initial or []:
         pairs += map(_named, [words] if isinstance(words, str) else words)
         if (

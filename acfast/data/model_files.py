@@ -20,7 +20,7 @@ from acfast.solvers import SCHEMES
 
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("models/*.toml"))}
 
-_LARGEST = 2**20  # bytes
+_LARGEST = 2**20
 _GRID = ("shape", "bounds", "spacing", "bc", "spectral")
 _RUN: dict[str, Callable[[str, Any], Any]] = {
     "t_start": _checks.real,
@@ -85,12 +85,10 @@ def read_boundary(text: Any) -> Boundary:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        content = file.read(_LARGEST + 1)
     try:
-        text = content[:_LARGEST].decode("utf-8-sig")
-        if len(content) > _LARGEST:
-            raise ValueError("a model file may have at most 1 MiB; put arrays in files of their own")
+        with path.open(encoding="utf-8-sig") as file:
+            if len(text := file.read(_LARGEST + 1)) > _LARGEST:
+                raise ValueError("a model file may have at most 1 MiB; put arrays in files of their own")
         return tomllib.loads(text)
     except UnicodeDecodeError:
         raise ValueError("it is not text in UTF-8, as a TOML file must be") from None
@@ -98,10 +96,9 @@ def _document(path: Path) -> dict[str, Any]:
         raise ValueError("its lists or tables are nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
-        line = f": {text.split(chr(10))[int(number[1]) - 1].strip()[:100]}" if number else ""
-        raise ValueError(
-            f"{error}{line}; in TOML, a formula or a key such as n[4] stands in straight quotes"
-        ) from None
+        line = f": {text.split(chr(10))[int(number[1]) - 1][:100]!r}" if number else ""
+        hint = "; in TOML, a formula or a key such as n[4] stands in straight quotes"
+        raise ValueError(f"{error}{line}{hint * str(error).startswith(('Invalid', 'Expected'))}") from None
 
 
 def _contents(document: dict[str, Any], folder: Path) -> ModelFile:
@@ -161,5 +158,6 @@ def _grid(table: dict[str, Any]) -> dict[str, Any]:
             list(map(read_boundary, bc)) if isinstance(bc := table["bc"], list) else read_boundary(bc)
         )
     lists = [v for k, v in table.items() if isinstance(v, list) and (k != "bounds" or np.ndim(v) > 1)]
-    shape = Grid(**{"shape": [1] * max(map(len, lists), default=1)} | table).shape
+    keywords: dict[str, Any] = {"shape": [1] * max(map(len, lists), default=1)} | table
+    shape = Grid(**keywords).shape
     return table | {"shape": shape} if "shape" in table else table
