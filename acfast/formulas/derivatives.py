@@ -5,6 +5,7 @@ grid is the gradient, and `mean` is its own transpose.
 """
 
 import collections
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -30,6 +31,11 @@ from acfast.formulas.graph import (
 
 STEPS = ("less", "less_equal", "sign", "floor")
 """The operations that are constant but for jumps."""
+
+_MOST_BRANCHES = 8  # of nested choices that are followed apart, since their number may double at each level
+
+Share = tuple[tuple[Node, ...], Node]
+"""A part of a cotangent: some tests, and its value where they all hold."""
 
 
 class Derived(NamedTuple):
@@ -110,6 +116,8 @@ def tangents(
             )
         elif each.op in ("shift", "linear", "mean", "total"):
             change[each] = through(each, change[each.args[0]])
+        elif each.op == "where":
+            change[each] = where(each.args[0], *(change.get(arg, ZERO) for arg in each.args[1:]))
         else:
             change[each] = total_of(change[arg] * by for arg, by in partials(each) if arg in change)
     return [change.get(output, ZERO) for output in outputs]
@@ -119,23 +127,32 @@ def cotangents(outputs: Sequence[Node], weights: Sequence[Node], inputs: Sequenc
     """The derivatives by each of the `inputs`, at each point, of the sum of the `outputs` times their `weights`."""
     wanted = set(inputs)
     active = dependents(outputs, wanted.__contains__)
-    shares: dict[Node, list[Node]] = collections.defaultdict(list)
+    shares: dict[Node, list[Share]] = collections.defaultdict(list)
+
+    def total(of: Node) -> Node:
+        return total_of(map(_gated, _by_gate(shares[of])))
+
     for output, weight in zip(outputs, weights, strict=True):
-        shares[output].append(weight)
+        shares[output].append(((), weight))
     for each in reversed(in_order(outputs, lambda n: n in active and n not in wanted)):
         if each not in active or each in wanted or each not in shares:
             continue
         if each.op == "call":
             for i, arg in enumerate(each.args):
                 derived = Derived(each.data, len(each.args), (i,), True)
-                shares[arg].append(node("call", [*each.args, total_of(shares[each])], derived, EVERY_AXIS))
+                shares[arg].append(((), node("call", [*each.args, total(each)], derived, EVERY_AXIS)))
         elif each.op in ("shift", "linear", "mean", "total"):
-            shares[each.args[0]].append(linear_map(each, total_of(shares[each]), True))
+            shares[each.args[0]].append(((), linear_map(each, total(each), True)))
+        elif each.op == "where":
+            test, yes, no = each.args
+            for tests, part in _by_gate(shares[each]):
+                for arg, own in ((yes, test), (no, abs(test) <= 0)):
+                    shares[arg].append((tuple(dict.fromkeys((*tests, own))), part))
         else:
             parts = _by_gate(shares[each])
             for arg, by in partials(each):
-                shares[arg] += [_times(part, by) for part in parts if arg in active]
-    return [total_of(shares[each]) for each in inputs]
+                shares[arg] += [(tests, _times(part, by)) for tests, part in parts if arg in active]
+    return [*map(total, inputs)]
 
 
 def _times(part: Node, by: Node) -> Node:
@@ -147,9 +164,20 @@ def _times(part: Node, by: Node) -> Node:
     return part * by
 
 
-def _by_gate(shares: list[Node]) -> list[Node]:
+def _gated(share: Share) -> Node:
+    return functools.reduce(lambda value, test: where(test, value, ZERO), reversed(share[0]), share[1])
+
+
+def _by_gate(shares: list[Share]) -> list[Share]:
     """Their sums, apart for each branch of a `where`, so that no NaN leaves a branch that was not taken."""
-    groups: dict[Node | None, list[Node]] = collections.defaultdict(list)
-    for share in shares:
-        groups[rest.args[0] if is_gate(rest := split(share)[1]) else None].append(share)
-    return [total_of(group) for group in groups.values()]
+    groups: dict[tuple[Node, ...], list[Node]] = collections.defaultdict(list)
+    for tests, value in shares:
+        factor, gate = split(value)
+        if gate.axes and is_gate(gate):
+            tests, value = tuple(dict.fromkeys((*tests, gate.args[0]))), factor * gate.args[1]
+        groups[tests].append(value)
+    if len(groups) > _MOST_BRANCHES:
+        branches, groups = groups, collections.defaultdict(list)
+        for tests, values in branches.items():
+            groups[tests[:1]].append(_gated((tests[1:], total_of(values))))
+    return [(tests, total_of(values)) for tests, values in groups.items()]
