@@ -3,38 +3,33 @@
 `torch.utils.checkpoint` would have to record the forward pass too, and so could not leave that to fused kernels.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from acfast._closures import Closure, Reading
 from acfast._tracing import is_intercepted
 from acfast.potentials import BulkEnergy
 
 
-def is_learned(potential: BulkEnergy, u: Tensor) -> bool:
-    """Whether `potential` holds tensors that need gradients."""
-    return not potential.code and potential(u.new_zeros(1)).requires_grad
+def closure_of(potential: BulkEnergy, u: Tensor) -> Closure:
+    """Of `F` and `F'`, after a call at some values of `u`. There is no call if its tensors are known."""
+    closure = Closure("the potential", lambda v: torch.stack([potential(v), potential.derivative(v)]))
+    if not (potential.code or potential.tensors is not None or is_intercepted()):
+        with torch.no_grad():
+            closure(u.flatten()[:: max(u.numel() // 1024, 1) | 1].clone())
+    return closure
 
 
-def unchanged(potential: BulkEnergy, u: Tensor) -> Callable[[], None]:
-    """A check that `potential` is still the same function. It may read a variable that is rebound later."""
-    if potential.code or is_intercepted():
-        return lambda: None
-    with torch.no_grad():
-        probe = u.flatten()[:: max(u.numel() // 1024, 1) | 1].clone()
-        before = potential.derivative(probe)
-
-    @torch.no_grad()
-    def check() -> None:
-        if not torch.allclose(potential.derivative(probe), before, rtol=0, atol=0, equal_nan=True):
-            raise RuntimeError(
-                "the potential has changed since the forward pass, so its gradients would be wrong; "
-                "call backward before you rebind a variable that it reads"
-            )
-
-    return check
+def replayed(potential: BulkEnergy, reading: Reading, values: Sequence[Tensor]) -> BulkEnergy:
+    """The `potential`, with those `values` for the tensors of its `reading`."""
+    derivative = reading.replay(*values)(potential.derivative)
+    if values:
+        vars(potential := copy.copy(potential))["derivative"] = derivative
+    return potential
 
 
 def checkpointed(
@@ -73,6 +68,8 @@ def rerun(
         # Fresh views, since one input may derive from another.
         views = [x.view_as(x) if isinstance(x, Tensor) else x for x in inputs]
         result = function(*views)
+    if not result.requires_grad:  # a function may read a tensor and not follow it
+        return [None] * len(needs)
     wanted = [x for x, need in zip(views, needs, strict=True) if need]
     gradients = iter(
         torch.autograd.grad(result, wanted, cotangent, create_graph=higher_order, allow_unused=True)

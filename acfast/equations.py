@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 from acfast import _checks, potentials
+from acfast.formulas import syntax
 from acfast.model import Model
 from acfast.potentials import BulkEnergy, require_potential
 
@@ -67,9 +69,12 @@ class Equation(Model, abc.ABC):
         return {
             "energy": f"{bulk or 'F(u)'} + eps^2/2*dot(grad(u), grad(u))",
             "terms": {"mobility": self.mobility} if isinstance(self.mobility, str) else {},
-            "functions": {} if bulk else {"F": self.potential},
+            "functions": ({} if bulk else {"F": self.potential}) | self._functions(),
             "rates": {"u": self._rate()},
         }
+
+    def _functions(self) -> dict[str, Any]:
+        return {}
 
     def _rate(self) -> str:
         raise TypeError(
@@ -86,6 +91,40 @@ class Equation(Model, abc.ABC):
     @property
     def conserves_mean(self) -> bool:
         return bool(self.mobility_operator(torch.zeros((), dtype=torch.float64, device="cpu")) == 0)
+
+
+@dataclass(frozen=True)
+class _OnFields:
+    """A source as one of a model's functions, which get the time and the coordinates as whole fields."""
+
+    source: Callable[..., Any]
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The time, and the coordinates that the source is known to take."""
+        if isinstance(text := getattr(self.source, "text", None), str):
+            used = syntax.names_in(syntax.parse(text))[0]
+            count = max((k for k, name in enumerate(self.source.variables, 1) if name in used), default=0)  # type: ignore[attr-defined]
+        else:
+            try:
+                parameters = inspect.signature(self.source).parameters.values()
+            except ValueError:
+                return "t", "x"
+            count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+        return ("t", "x", "y", "z")[: max(count, 2)]
+
+    def __call__(self, t: torch.Tensor, *coords: torch.Tensor) -> torch.Tensor:
+        if len(coords) != t.ndim - 1 and not hasattr(self.source, "text"):
+            raise TypeError(
+                f"within a formula, a source must name the {t.ndim - 1} coordinates that it takes"
+            )
+        members = []
+        for k, time in enumerate(t.flatten(1)[:, 0].tolist()):
+            values = torch.as_tensor(self.source(time, *(x[k].double() for x in coords)), dtype=torch.float64)
+            if values.ndim >= t.ndim:
+                raise TypeError("within a formula, a source must be the same for every member")
+            members.append(values.to(t).expand(t.shape[1:]))
+        return torch.stack(members)
 
 
 @dataclass(frozen=True)
@@ -109,14 +148,17 @@ class AllenCahn(Equation):
         if self.source is not None and not callable(self.source):
             raise TypeError(f"source must be a function of (t, *coords), not {self.source!r}")
 
+    def _functions(self) -> dict[str, Any]:
+        return {"source": _OnFields(self.source)} if self.source else {}
+
     def _rate(self) -> str:
-        if self.source is not None:
-            raise TypeError(
-                "a source that is a function cannot join a formula; type the equation as an acfast.Model"
-            )
-        return (
-            "-mobility*(mu(u) - mean(mobility*mu(u))/mean(mobility))" if self.conserve else "-mobility*mu(u)"
-        )
+        return self.rate_with(self.source and f"source({', '.join(_OnFields(self.source).variables)})")
+
+    def rate_with(self, source: str | None) -> str:
+        """The rate as a formula, in which that text stands for any source."""
+        less = f" - {source}" if source else ""
+        force = f"(mu(u) - mean(mobility*mu(u){less})/mean(mobility))" if self.conserve else "mu(u)"
+        return f"{source} - mobility*{force}" if source else f"-mobility*{force}"
 
     @property
     def conserves_mean(self) -> bool:

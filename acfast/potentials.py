@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -37,6 +38,13 @@ class BulkEnergy(abc.ABC):
 
     _kept: "_Findings | None" = None
 
+    tensors: tuple[Tensor, ...] | None = None
+    """All that gradients may reach, if that is known."""
+
+    def with_tensors(self, *tensors: Tensor) -> "BulkEnergy":
+        """The same F, which reads equal values from those in the place of its `tensors`."""
+        return self
+
     def __call__(self, u: Any) -> Any:
         """`F(u)`, for a number, array or tensor."""
         return self.derivative(u, 0)
@@ -51,7 +59,7 @@ class BulkEnergy(abc.ABC):
         Training may change F between two runs, but not within one.
         """
         suited = copy.copy(self)
-        vars(suited)["_kept"] = _Findings(Landscape(suited._sample, _span(field)), {})
+        vars(suited)["_kept"] = _Findings(Landscape(suited._sample, span_of(field)), {})
         return suited
 
     @property
@@ -143,7 +151,7 @@ def _to_numpy(values: Tensor) -> np.ndarray:
     return np.array(values.tolist()).reshape(values.shape) if is_intercepted() else values.numpy(force=True)
 
 
-def _span(field: Tensor) -> Interval:
+def span_of(field: Tensor) -> Interval:
     low, high = (float(x) for x in field.detach().aminmax()) if field.numel() else (0.0, 0.0)
     return (low, high) if math.isfinite(high - low) else (0.0, 0.0)
 
@@ -164,6 +172,13 @@ class Polynomial(BulkEnergy):
             raise ValueError(f"coefficients must have 1 to {MAX_DEGREE + 1} entries, not {len(values)}")
         object.__setattr__(self, "coefficients", values)
         object.__setattr__(self, "code", _polynomial_code(values))
+
+    @staticmethod
+    def exactly(coefficients: Sequence[Fraction]) -> "Polynomial":
+        """It is expanded about its wells before anything is rounded."""
+        polynomial = Polynomial([float(c) for c in coefficients])
+        vars(polynomial)["code"] = _encode(_polynomials.expand(tuple(coefficients)))  # type: ignore[arg-type]
+        return polynomial
 
     def derivative(self, u: Any, order: int = 1) -> Any:
         return self._expansion().derivative(u, order)
@@ -384,7 +399,7 @@ class Potential(_InTorch):
     def suited_to(self, field: Tensor) -> Self:
         suited, dtype = self._taking_any_tensor(field)
         landscape = Landscape(
-            suited._sample, _span(field), np.float32 if dtype is torch.float32 else np.float64
+            suited._sample, span_of(field), np.float32 if dtype is torch.float32 else np.float64
         )
         vars(suited).update(_kept=_Findings(landscape, {}), _is_checked=True)
         require_differentiable(suited._autograd, landscape.span, torch.finfo(dtype).eps)
@@ -412,7 +427,7 @@ class Potential(_InTorch):
         if not (self._is_checked or is_intercepted() or u.is_meta) and (order or u.requires_grad):
             adapted, dtype = self._taking_any_tensor(u)
             vars(self)["_is_checked"] = require_differentiable(
-                adapted._autograd, _span(u), torch.finfo(dtype).eps
+                adapted._autograd, span_of(u), torch.finfo(dtype).eps
             )
         return self._autograd(u, order)
 

@@ -227,5 +227,6 @@ def test_each_member_has_its_own_time(text):
 
 def test_a_formula_stays_real_and_names_its_limits():
     assert formula("x * (t - 0.5)^0.5")(0.0, X).isnan().all()
+    torch.testing.assert_close(formula("+".join(["x"] * 600))(0.0, X), 600 * X)
     with pytest.raises(ValueError, match="too many terms"):
-        formula("+".join(["x"] * 600))(0.0, X)
+        formula("+".join(["x"] * 9000))(0.0, X)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from acfast import _checks, potentials
 from acfast._arrays import Array, PerMember, as_field, as_parameter
-from acfast._checkpoint import checkpointed, is_learned, unchanged
+from acfast._checkpoint import checkpointed, closure_of, replayed
+from acfast._closures import Reading
 from acfast._tracing import is_tracked
 from acfast.grid import Code, Grid, homogeneous
 from acfast.ops import _plain, _series
@@ -61,25 +62,25 @@ def imex_step(
         raise ValueError(f"steps must be below 2**48, not {steps}")
     if require_potential(potential).code and not grid.spectral:
         return evaluate(IMEX, u, out, field, alpha, time, grid.code, potential.code, steps)
-    closed, tracked = not is_learned(potential, field), is_tracked(field, alpha)
-    length = max(math.isqrt(steps) if tracked else steps, 1)
-    require_same = unchanged(potential, field) if tracked else lambda: None
+    reading = closure_of(potential, field).reading() if torch.is_grad_enabled() else Reading()
+    length = max(math.isqrt(steps) if is_tracked(field, alpha, *reading.tensors) else steps, 1)
     for done in range(0, steps, length):
-        segment = functools.partial(_unfused_steps, require_same, grid, potential, min(length, steps - done))
-        field = checkpointed(segment, None, field, alpha, time, closed=closed)
+        segment = functools.partial(_unfused_steps, reading, grid, potential, min(length, steps - done))
+        field = checkpointed(segment, None, field, alpha, time, *reading.tensors, closed=reading.is_complete)
     return deliver(field if steps else field.clone(), u, out)
 
 
 def _unfused_steps(
-    require_same: Callable[[], None],
+    reading: Reading,
     grid: Grid,
     potential: BulkEnergy,
     steps: int,
     u: Tensor,
     alpha: float | Tensor,
     dt: float | Tensor,
+    *tensors: Tensor,
 ) -> Tensor:
-    require_same()
+    potential = replayed(potential, reading, tensors)
     solve = _series.resolver(alpha, grid, u) if grid.spectral else None
     for _ in range(steps):
         u = u - bulk_derivative(u, dt, grid, potential)

@@ -13,6 +13,7 @@ from acfast._checkpoint import checkpointed
 from acfast._members import merged, part_of
 from acfast._tracing import is_tracked
 from acfast.solvers.integrator import Integrator, Listener, Taken
+from acfast.solvers.schemes import ChebyshevTableau
 from acfast.solvers.stepper import Purpose
 from acfast.systems.base import System, system_of
 
@@ -25,6 +26,7 @@ class Differentiable(Integrator):
         self._integrator, self._system, self._u = integrator, system, u
         self._pending: list[Taken] = []
         self._work, self._total = 0.0, 0.0  # in steps of the whole batch: of the pending ones, and of all
+        self._fields = 0.0  # that the pending steps will hold
 
     @property
     def steps(self) -> int:
@@ -38,10 +40,13 @@ class Differentiable(Integrator):
         return self._integrator.field()
 
     def _note(self, taken: Taken) -> None:
-        """Taking a step again holds some sixteen fields. Once they count, balance those against the kept ones."""
+        """Taking a step again holds some sixteen fields, and whatever users' functions do in each evaluation. Once
+        those count, balance them against the kept ones, so that both grow as the square root of the steps."""
         self._pending.append(taken)
-        self._work += len(taken.members) / len(self._u)
-        if 16 * self._work * max(self._u.nbytes, 2**14) > 2**25 and 16 * self._work**2 > self._total + 64:
+        share, held = len(taken.members) / len(self._u), self._system.held_fields
+        self._work += share
+        self._fields += share * (16 + (held and held * _evaluations(taken)))
+        if self._fields * max(self._u.nbytes, 2**14) > 2**25 and self._fields * self._work > self._total + 64:
             self._checkpoint(self.field())
 
     @torch.enable_grad()
@@ -54,8 +59,13 @@ class Differentiable(Integrator):
         else:
             again = functools.partial(_again, record.rebuild, tuple(self._pending))
             self._u = checkpointed(again, field.clone, self._u, *record.inputs, closed=record.is_complete)
-        self._pending, self._work, self._total = [], 0.0, self._total + self._work
+        self._pending, self._fields, self._work, self._total = [], 0.0, 0.0, self._total + self._work
         return self._u
+
+
+def _evaluations(taken: Taken) -> int:
+    tableau, step = taken.method.tableau, taken.step
+    return int(np.max(tableau.stages(step.h * step.radius))) if isinstance(tableau, ChebyshevTableau) else 4
 
 
 def _again(rebuild: Callable[..., System], steps: tuple[Taken, ...], u: Tensor, *inputs: Any) -> Tensor:

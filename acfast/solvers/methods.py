@@ -88,7 +88,7 @@ def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:
     points, kernels = system.grid.size, system.kernels
     if isinstance(tableau, ImplicitTableau):
         return CALL + (14 * kernels.implicit.cost * points if kernels.implicit else 4 * system.stage_cost)
-    source = 0 if system.is_autonomous else 50 + 0.005 * points
+    source = system.forcing_cost
     if isinstance(tableau, ChebyshevTableau):
         stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else system.rate_cost + source
         return CALL + tableau.stages(decay) * stage

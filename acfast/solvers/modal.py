@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,10 @@ from acfast.solvers.schemes import ModalTableau
 from acfast.solvers.stepper import Purpose, Step, Stepper
 from acfast.solvers.sums import FusedSums, PlainSums
 from acfast.solvers.weights import Weights
-from acfast.systems.base import System
+from acfast.systems.base import System, Terms
+
+_PROBE = {0: 1, 0.25: -8 / 3, 0.5: 2, 1: -1 / 3}
+"""The weight of each node in the third difference of the forcing."""
 
 
 class Forcing:
@@ -31,6 +35,60 @@ class Forcing:
         return torch.stack([values[node] for node in nodes])
 
 
+class _SummedForcing:
+    """Writes the forcing of a step from its `Terms`, in one pass for each."""
+
+    def __init__(self, nodes: Sequence[float]) -> None:
+        times = sorted({*nodes, *_PROBE})
+        self.nodes = np.array(times)[:, None]
+        # The rows give the forcing at the start, its third difference, and its value at each stage.
+        self._mix = np.array(
+            [[each.get(t, 0) for t in times] for each in ({0: 1}, _PROBE, *({n: 1} for n in nodes))], float
+        )
+        self._last: Terms | None = None
+
+    def follows_on(self, terms: Terms | None) -> bool:
+        """Takes those of a new step, and says whether the forcing at its start is that at the end of the last."""
+        last, self._last = self._last, terms
+        if terms is None:
+            return False
+        amplitudes, modes, marks = terms
+        if last is None or last.modes is not modes or last.amplitudes.shape != amplitudes.shape:
+            self._allocate(amplitudes, modes)
+            last = None
+        self._mixed.copy_(torch.from_numpy(self._mix @ amplitudes.reshape(len(amplitudes), -1)))
+        if last is None or marks is None or last.marks is None:
+            return False
+        return not marks.size or bool((marks[0] == last.marks[-1]).all())
+
+    def start(self) -> Tensor:
+        return _total(self._start, None)
+
+    def probe(self, out: Tensor) -> None:
+        _total([(amplitude, modes.expand_as(out)) for amplitude, modes in self._probe], out)
+
+    def stages(self) -> Tensor:
+        return _total(self._stages, self._out)
+
+    def _allocate(self, amplitudes: np.ndarray, modes: list[Tensor]) -> None:
+        (_, members, count), grid = amplitudes.shape, modes[0].shape[1:]
+        self._mixed = modes[0].new_empty(len(self._mix), members * count)
+        each = self._mixed.view(-1, members, count, *[1] * len(grid)).unbind(2)
+        shape = max(members, *map(len, modes)), *grid
+        self._start, self._probe, self._stages = (
+            [(amplitude[rows], x.expand(shape)) for amplitude, x in zip(each, modes, strict=True)]
+            for rows in (slice(1), 1, slice(2, None))
+        )
+        self._out = modes[0].new_empty(len(self._mix) - 2, *shape)
+
+
+def _total(products: list[tuple[Tensor, Tensor]], out: Tensor | None) -> Tensor:
+    out = torch.mul(*products[0], out=out)
+    for factors in products[1:]:
+        out.addcmul_(*factors)
+    return out
+
+
 class ModalStepper(Stepper):
     """Each step is one program. `weights` may stand in for the scheme's own `Weights`."""
 
@@ -46,8 +104,12 @@ class ModalStepper(Stepper):
     ) -> None:
         super().__init__(system, tableau, u, purpose)
         estimates = purpose is Purpose.ESTIMATES
-        self._programs = {state: program(tableau, estimates, self._is_autonomous, state) for state in (0, 2)}
         is_fused = purpose is not Purpose.GRADIENTS and system.kernels.sums is not None
+        self._terms = system.splitting.terms if is_fused else None
+        self._summed = _SummedForcing(tableau.nodes[1:]) if self._terms else None
+        # As in an autonomous system, the last stage then evaluates `N` for the next step.
+        hands_on = self._is_autonomous or bool(self._terms and not estimates)
+        self._programs = {state: program(tableau, estimates, hands_on, state) for state in (0, 2)}
         self._sums = (FusedSums if is_fused else PlainSums)(system, u, self._programs[0].vectors)
         self._vectors = self._sums.vectors
         self._vectors[STATE] = TRANSFORM(u, system.grid.code, False)
@@ -58,18 +120,30 @@ class ModalStepper(Stepper):
         return self.system.inside(TRANSFORM(self._vectors[self._state], self.system.grid.code, True))
 
     def _begin(self, t: Values) -> None:
+        if not self._terms:
+            self._evaluate(self._forcing(Step(t, 0.0), [0]))
+
+    def _evaluate(self, forcing: Tensor | None) -> None:
         unused = self.system.zero.new_empty(1, 1, *self.system.grid.shape)
-        self._sums.run(first_evaluation(self._state), unused, self._forcing(Step(t, 0.0), [0]))
+        self._sums.run(first_evaluation(self._state), unused, forcing)
 
     def _attempt(self, step: Step) -> None:
         now = self._programs[self._state]
-        if now.probe < 0:
-            forcing = self._forcing(step, self._nodes)
-        else:
-            stack = self._forcing(step, (*self._nodes, 0, 0.25, 0.5, 1))
-            assert stack is not None, "only a system that depends on time is probed"
-            forcing, (first, quarter, half, last) = stack[:-4], stack[-4:]
-            self._vectors[now.probe] = (first - 8 / 3 * quarter + 2 * half - last / 3).expand_as(
-                self._vectors[0]
-            )
-        self._sums.step(now, self._weights, step.h, forcing, self._measures)
+        self._sums.step(now, self._weights, step.h, self._forcing_of(step, now.probe), self._measures)
+
+    def _forcing_of(self, step: Step, probe: int) -> Tensor | None:
+        """That of each stage. Its third difference goes to any vector `probe`."""
+        if self._terms and (summed := self._summed):
+            if not summed.follows_on(terms := self._terms(step.t + summed.nodes * step.h)):
+                self._evaluate(summed.start() if terms else self._forcing(step, [0]))
+            if terms:
+                if probe >= 0:
+                    summed.probe(self._vectors[probe])
+                return summed.stages()
+        if probe < 0:
+            return self._forcing(step, self._nodes)
+        stack = self._forcing(step, (*self._nodes, *_PROBE))
+        assert stack is not None, "only a system that depends on time is probed"
+        difference = torch.tensordot(stack.new_tensor([*_PROBE.values()]), stack[-4:], 1)
+        self._vectors[probe] = difference.expand_as(self._vectors[0])
+        return stack[:-4]

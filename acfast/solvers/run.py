@@ -100,7 +100,7 @@ class Run:
 
     def _differentiable(self, integrator: Integrator) -> Integrator:
         """A source may come to need gradients only late in the run."""
-        if self.tracked or (torch.is_grad_enabled() and self._system.shares_time):
+        if self.tracked or (torch.is_grad_enabled() and self._system.may_need_gradients):
             return Differentiable(integrator, self._system, self.first)
         return integrator
 
@@ -114,6 +114,13 @@ class Run:
         )
 
     def advance(self, start: float, end: float, listener: Listener, out: Tensor | None = None) -> Tensor:
+        self._system.resume()
+        if (
+            isinstance(self._integrator, Adaptive | Fixed)
+            and not self._system.is_autonomous
+            and self._system.needs_gradients
+        ):
+            self._integrator = Differentiable(self._integrator, self._system, self._integrator.field())
         try:
             return self._integrator.advance(start, end, listener, out) if self._integrator else self.first
         except Breakdown as breakdown:

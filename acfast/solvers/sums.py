@@ -21,7 +21,7 @@ class PlainSums:
 
     def __init__(self, system: System, model: Tensor, count: int) -> None:
         self.vectors: Any = [model] * count
-        self._nonlinear, self._grid = system.splitting.nonlinear, system.grid.code
+        self.nonlinear, self._grid = system.splitting.nonlinear, system.grid.code
 
     def step(
         self,
@@ -54,7 +54,7 @@ class PlainSums:
             )
 
     def _evaluate(self, state: Tensor, forcing: Tensor | None, stage: int) -> Tensor:
-        modes: Tensor = TRANSFORM(self._nonlinear(TRANSFORM(state, self._grid, True)), self._grid, False)
+        modes: Tensor = TRANSFORM(self.nonlinear(TRANSFORM(state, self._grid, True)), self._grid, False)
         return modes if forcing is None else modes + forcing[stage % len(forcing)]
 
 

@@ -41,6 +41,7 @@ class Splitting(NamedTuple):
         shift: A multiple of `u` that the stabilised scheme moves from `N` to `K`, likewise.
         nonlinear: `N`, from points to points.
         forcing: A stack of the modes of the rest at some times, or None if there is no rest.
+        learned: If `Kernels.program` evaluates an `N` whose tensors need gradients: `N(u, *tensors)`, and those.
         terms: If it can, gives the same more cheaply and without gradients, for times of the shape `(times, members or 1)`.
     """
 
@@ -50,6 +51,7 @@ class Splitting(NamedTuple):
     nonlinear: Callable[[Tensor], Tensor]
     forcing: Callable[[Sequence[Values]], Tensor] | None
     terms: Callable[[np.ndarray], Terms | None] | None = None
+    learned: tuple[Callable[..., Tensor], *tuple[Tensor, ...]] | None = None
 
 
 class Stiffness(NamedTuple):
@@ -260,6 +262,11 @@ class System(abc.ABC):
     def rate_cost(self) -> float:
         """The microseconds of a `rate`, and of the sums that a stage adds to it in torch."""
         return 20 + 0.005 * self.grid.size
+
+    @property
+    def forcing_cost(self) -> float:
+        """The microseconds that the part of `f` which depends on time adds to a stage."""
+        return 0 if self.is_autonomous else 50 + 0.005 * self.grid.size
 
     def grows_faster(self, u: Tensor, rate: Values) -> Values:
         """Whether any perturbation of `u` grows faster than `rate`. It may cost as much as an implicit step."""

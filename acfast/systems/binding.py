@@ -12,6 +12,7 @@ from torch import Tensor
 
 from acfast import _checks
 from acfast._arrays import aligned, as_field, as_tensor
+from acfast._closures import Closure
 from acfast._members import on_host
 from acfast.compiler.function import Setting, symbols_in
 from acfast.formulas.calculus import GEOMETRY, Space, coordinate, geometry, interior
@@ -177,7 +178,7 @@ def _guesses(system: ModelSystem, u: Tensor, t: float, starts: Mapping[str, Tens
     return found
 
 
-def _adapted(name: str, function: Callable[..., Any], dtype: torch.dtype) -> Callable[..., Tensor]:
+def _adapted(name: str, function: Callable[..., Any], dtype: torch.dtype) -> Closure:
     """The solver may work in float64, while a network takes only the dtype of the fields."""
     takes: list[torch.dtype | None] = [None]
 
@@ -196,4 +197,4 @@ def _adapted(name: str, function: Callable[..., Any], dtype: torch.dtype) -> Cal
             )
         return result.to(args[0].dtype)
 
-    return call
+    return Closure(f"the function {name}", call)

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from acfast import ops
 from acfast._arrays import per_member
-from acfast._checkpoint import is_learned, unchanged
+from acfast._checkpoint import closure_of, replayed
+from acfast._closures import Closure
 from acfast._members import Indices, Values, flat, largest, on_host, spread
+from acfast._traced_potential import Compiled
 from acfast._tracing import is_tracked
 from acfast.grid import Grid
 from acfast.ops.modes import TRANSFORM, wall_modes
@@ -25,6 +27,7 @@ from acfast.systems.kernels import kernels_of
 from acfast.systems.mobility import MobilityOperator
 from acfast.systems.sources import Source
 from acfast.systems.stiffness import outlook, stabilising_shift, stiffness_near
+from acfast.systems.traced_source import SeparatedForcing, Traced
 
 _PARAMETERS = ("eps", "mobility", "shift")
 
@@ -105,17 +108,22 @@ class GradientFlow(System):
     def splitting(self) -> Splitting:
         has_forcing = self.source or wall_modes(self.grid, self.zero) is not None
         # A copy serves, since a cycle would keep the system until the garbage is collected.
-        forcing = replace(self)._forcing if has_forcing else None
+        flow, potential = replace(self), self.potential
         return Splitting(
-            self.symbol, self.kappa * self.k2, self.spread(self.shift), self.potential.derivative, forcing
+            self.symbol,
+            self.kappa * self.k2,
+            self.spread(self.shift),
+            self.potential.derivative,
+            flow._forcing if has_forcing else None,
+            SeparatedForcing(flow) if self._separates else None,
+            (potential.force, *potential.tensors) if isinstance(potential, Compiled) else None,
         )
 
     def _forcing(self, times: Sequence[Values]) -> Tensor:
         """The modes of what the source and the values on the walls add to `F'`."""
         terms = []
         if self.source:
-            sources = torch.stack(torch.broadcast_tensors(*map(self.source, times)))
-            drives = (sources / self.spread(self.mobility)).to(self.zero.dtype)
+            drives = (self.source.at_each(times) / self.spread(self.mobility)).to(self.zero.dtype)
             terms.append(TRANSFORM(drives, self.grid.code, False))
         if (walls := wall_modes(self.grid, self.zero)) is not None:
             terms.append(self.kappa * walls[None, None])
@@ -155,6 +163,14 @@ class GradientFlow(System):
         return newton.likely_cost(self)
 
     @property
+    def _separates(self) -> bool:
+        return isinstance(self.source, Traced) and self.source.separates and self.splits
+
+    @property
+    def forcing_cost(self) -> float:
+        return 1 + 0.0005 * self.grid.size if self._separates else super().forcing_cost
+
+    @property
     def is_autonomous(self) -> bool:
         return not self.source or self.source.is_constant
 
@@ -165,6 +181,10 @@ class GradientFlow(System):
     def begin_step(self, t: Values) -> None:
         if self.source:
             self.source.begin_step(t)
+
+    def resume(self) -> None:
+        if self.source:
+            self.source.resume()
 
     def landmarks(self, start: float, end: float) -> Iterator[float]:
         return self.source.landmarks(start, end) if self.source else iter(())
@@ -186,37 +206,47 @@ class GradientFlow(System):
         return self if dtype is self.zero.dtype else replace(self, zero=self.zero.to(dtype))
 
     @functools.cached_property
-    def _is_learned(self) -> bool:
-        return torch.is_grad_enabled() and is_learned(self.potential, self.zero)
+    def _closure(self) -> Closure:
+        return closure_of(self.potential, self.inside(self.zero.new_zeros(64)))
+
+    @property
+    def held_fields(self) -> float:
+        """`F'` takes a backward pass through `F`, which is recorded too."""
+        return 1.5 * self._closure.fields
 
     @property
     def _inputs(self) -> tuple[Any, ...]:
-        return self.eps, self.mobility, self.shift, *self.operator.values
+        return self.eps, self.mobility, self.shift, *self.operator.values, *(self.potential.tensors or ())
 
     def _with_inputs(self, inputs: Any, source: Source | None) -> Self:
         eps, mobility, shift, *values = inputs
-        operator = replace(self.operator, values=tuple(values))
-        return replace(self, eps=eps, mobility=mobility, shift=shift, operator=operator, source=source)
+        operator = replace(self.operator, values=tuple(values[: (count := len(self.operator.values))]))
+        parts: Any = {"operator": operator, "potential": self.potential.with_tensors(*values[count:])}
+        return replace(self, eps=eps, mobility=mobility, shift=shift, source=source, **parts)
 
     @property
     def needs_gradients(self) -> bool:
         if self.source and self.source.needs_gradients:
             return True
-        return is_tracked(*self._inputs) or self._is_learned
+        return self._closure.needs_gradients or is_tracked(*self._inputs)
+
+    @property
+    def may_need_gradients(self) -> bool:
+        return bool(self.source and self.source.may_need_gradients)
 
     def detached(self) -> Self:
         inputs = [x.detach() if isinstance(x, Tensor) else x for x in self._inputs]
         return self._with_inputs(inputs, self.source and self.source.detached())
 
     def record(self, u: Tensor) -> Record:
-        own, require_same = self._inputs, unchanged(self.potential, u)
+        own, reading = self._inputs, closure_of(self.potential, u).reading()
         read, replay = self.source.record() if self.source else ((), lambda: None)
 
         def rebuild(*inputs: Any) -> System:
-            require_same()
-            return self._with_inputs(inputs[: len(own)], replay(*inputs[len(own) :]))
+            flow = self._with_inputs(inputs[: len(own)], replay(*inputs[len(own) : len(own) + len(read)]))
+            return replace(flow, potential=replayed(flow.potential, reading, inputs[len(own) + len(read) :]))
 
-        return Record((*own, *read), rebuild, not self._is_learned)
+        return Record((*own, *read, *reading.tensors), rebuild, reading.is_complete)
 
     def diagnose(self, u: Tensor, t: float | None) -> str:
         if self.source and t is not None and not bool(self.source.peek(t).isfinite().all()):

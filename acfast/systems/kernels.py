@@ -15,6 +15,7 @@ from torch import Tensor
 
 from acfast import backend, ops
 from acfast._members import Values, each_of, on_host
+from acfast._traced_potential import Compiled
 from acfast.systems.base import FusedStep, Kernels
 from acfast.systems.mobility import Diffusion, Identity, LessTheMean
 
@@ -33,8 +34,10 @@ def kernels_of(flow: "GradientFlow") -> Kernels:
     logarithm = 0.0 if potential.domain == (-math.inf, math.inf) else 1.0
     problem = flow.mobility, flow.eps**2, grid.code, potential.code
 
+    reaction = ((isinstance(potential, Compiled) and potential.built_in) or potential).code
+
     def program(measures: Any, model: Tensor, vectors: Tensor, *rest: Any, code: Any) -> None:
-        module.runge_kutta(measures, model, vectors, *rest, grid.code, potential.code, code)
+        module.runge_kutta(measures, model, vectors, *rest, grid.code, reaction, code)
 
     def chebyshev(*step: Any, state: int) -> None:
         module.chebyshev_step(*step, *problem, kind is Diffusion, state)
@@ -43,9 +46,7 @@ def kernels_of(flow: "GradientFlow") -> Kernels:
         module.implicit_step(*step, *problem, _KINDS[kind])
 
     sums = FusedStep(program, 0.0025 + 0.0005 * logarithm)
-    kernels = kernels._replace(
-        weights=module.exponentials, sums=sums, program=sums if potential.code else None
-    )
+    kernels = kernels._replace(weights=module.exponentials, sums=sums, program=sums if reaction else None)
     if by_stencils and kind in (Identity, Diffusion):
         cost = (0.0004 if kind is Identity else 0.0007) + 0.0005 * logarithm
         kernels = kernels._replace(chebyshev=_Chebyshev(chebyshev, flow.rate, cost))

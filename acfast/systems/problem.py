@@ -10,6 +10,7 @@ from torch import Tensor
 
 from acfast import _checks
 from acfast._arrays import as_field, as_parameter
+from acfast._traced_potential import fastest_form
 from acfast._tracing import is_mapped
 from acfast.equations import Equation
 from acfast.grid import Grid, decode
@@ -20,7 +21,9 @@ from acfast.systems.base import System
 from acfast.systems.binding import bound, starts_of
 from acfast.systems.gradient_flow import GradientFlow
 from acfast.systems.mobility import mobility_operator
-from acfast.systems.sources import Function, source_for
+from acfast.systems.sources import Function
+from acfast.systems.traced_source import source_for
+from acfast.systems.typed import as_typed
 
 
 class Problem(NamedTuple):
@@ -70,6 +73,8 @@ def pose(
         return Problem(
             *_gradient_flow(model, grid, starts["u"], device, span, may_be_random), starts["u"], is_named
         )
+    if isinstance(model, Equation):
+        model = as_typed(model, grid, starts["u"], span)
     system, first, batch = bound(model, grid, starts, device, span[0])
     example = first if tensors else None
     return Problem(system, first, batch, example if isinstance(u0, Mapping) else u0, is_named)
@@ -94,7 +99,7 @@ def _gradient_flow(
         for name, value in parameters.items()
     )
     values = _values(field.detach(), grid)
-    if (potential := equation.potential.suited_to(field)) is not equation.potential:
+    if (potential := fastest_form(equation.potential, field)) is not equation.potential:
         vars(equation := copy.copy(equation)).update(potential=potential)
     _require_within_domain(potential, values, field.dtype)
     batch, zero, source = tuple(field.shape[: -grid.ndim]), field.new_zeros(()), None
@@ -103,7 +108,7 @@ def _gradient_flow(
     if function := getattr(equation, "source", None):
         with torch.device("cpu"):
             coords = [x.to(zero if zero.is_mps else zero.double()) for x in grid.coords()]
-        source = source_for(Function(function, coords, batch), *span, may_be_random)
+        source = source_for(Function(function, coords, batch), grid, *span, may_be_random)
     scale = abs(sum(phases(equation) or [0.0])) / 2
     flow = GradientFlow(grid, potential, operator, eps, mobility, zero, source, scale=scale)
     return flow, potential.inside(field.reshape(-1, *grid.shape)), batch

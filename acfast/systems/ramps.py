@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from acfast._tracing import is_tracked
 from acfast.compiler.function import Setting, symbols_in
 from acfast.formulas.calculus import TIME
 from acfast.formulas.derivatives import STEPS
@@ -64,4 +63,4 @@ def moving_jump(model: Discretisation, setting: Setting) -> str | None:
     """The name of an input that needs gradients, and on which the time of a jump in the rates depends."""
     timed = dependents(model.schedules, lambda n: n is TIME)
     jumps = [each for each in in_order(model.schedules) if each.op in STEPS and each in timed]
-    return next((name for name in symbols_in(jumps) if is_tracked(setting.inputs.get(name))), None)
+    return next((name for name in symbols_in(jumps) if getattr(setting.inputs.get(name), "requires_grad", False)), None)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from acfast._closures import leaves_of
 from acfast.systems.intervals import Interval
 
 _TOLERANCE, _DEEPEST = 1e-3, 24
@@ -53,7 +54,7 @@ def _sensitivity(values: Tensor) -> float:
     """One fixed, generic combination of the derivatives of `values` by all the tensors that they come from."""
     if not values.requires_grad:
         return 0.0
-    leaves = _leaves(values := values * 1)
+    leaves = leaves_of(values := values * 1)
     gradients = torch.autograd.grad(
         values, leaves, _generic(values), retain_graph=True, materialize_grads=True
     )
@@ -65,13 +66,3 @@ def _generic(like: Tensor) -> Tensor:
         like.shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device="cpu"
     )
     return (weights + 0.25).to(like)
-
-
-def _leaves(values: Tensor) -> list[Tensor]:
-    waiting: list[Any] = [values.grad_fn]
-    seen = set(waiting)
-    while waiting:
-        nodes = {node for node, _ in waiting.pop().next_functions if node is not None} - seen
-        seen |= nodes
-        waiting += nodes
-    return [node.variable for node in seen if hasattr(node, "variable")]

@@ -6,7 +6,6 @@ import hashlib
 import heapq
 import itertools
 import math
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor
 
 from acfast._arrays import as_tensor
+from acfast._closures import generator_states
 from acfast._members import Indices, Values
 from acfast._tracing import as_numpy, is_intercepted, is_tracked
 from acfast.systems import pulses
@@ -44,17 +44,24 @@ class Function(NamedTuple):
 class Source(abc.ABC):
     """The attributes and methods mean what those of `System` do."""
 
-    is_constant = shares_time = needs_gradients = False
+    is_constant = shares_time = needs_gradients = may_need_gradients = False
 
     @abc.abstractmethod
     def __call__(self, t: Values) -> Tensor:
         """The values for a stage of the present step."""
+
+    def at_each(self, times: Sequence[Values]) -> Tensor:
+        """A stack of those."""
+        return torch.stack(torch.broadcast_tensors(*map(self, times)))
 
     def peek(self, t: float) -> Tensor:
         """The values at any time, for no step."""
         return self(t)
 
     def begin_step(self, t: Values) -> None:  # noqa: B027
+        pass
+
+    def resume(self) -> None:  # noqa: B027
         pass
 
     def landmarks(self, start: float, end: float) -> Iterator[float]:
@@ -92,18 +99,28 @@ class Constant(Source):
         return (self._values,), Constant
 
 
-class _Varying(Source):
-    def __init__(self, function: Function) -> None:
-        self._function, self._searched = function, [function.call]
+class Varying(Source):
+    """If it `records`, its landmarks also serve the derivatives by its tensors."""
+
+    def __init__(self, function: Function, records: bool = False) -> None:
+        self._function, self._records = function, records
+        calls = function.call, *[without_zeros(function.call)] * records
+        self._searched = [(call, function.coords) for call in calls]
+        self._moving_jump: float | None = None
 
     def is_constant_between(self, start: float, end: float) -> bool:
-        return all(pulses.is_constant(call, self._function.coords, start, end) for call in self._searched)
+        return all(pulses.is_constant(*each, start, end) for each in self._searched)
 
     def landmarks(self, start: float, end: float) -> Iterator[float]:
-        times = heapq.merge(
-            *(pulses.landmarks(call, self._function.coords, start, end) for call in self._searched)
-        )
-        return (t for t, _ in itertools.groupby(times))
+        times = heapq.merge(*(pulses.landmarks(*each, start, end) for each in self._searched))
+        for stop in itertools.chain((t for t, _ in itertools.groupby(times)), [end]):
+            if self._records and stop == math.nextafter(start, end):
+                if pulses.jump_moves(*self._searched[-1], start, stop):
+                    self._moving_jump = stop
+            elif self._records and not is_intercepted():
+                yield from resolving_times(self.peek, start, stop)
+            if (start := stop) < end:
+                yield stop
 
     def final_form(self) -> tuple[float, Source]:
         if (t := pulses.settling_time(self._function.call, self._function.coords)) is None:
@@ -113,8 +130,8 @@ class _Varying(Source):
         return t, Constant(self.peek(t))
 
 
-class Pure(_Varying):
-    """A formula. It takes all the members' times at once, and can be evaluated again in the backward pass."""
+class Pure(Varying):
+    """A formula without a trace. It takes all the members' times at once, and can be evaluated again."""
 
     def __call__(self, t: Values) -> Tensor:
         if np.size(t) == 1:
@@ -123,21 +140,19 @@ class Pure(_Varying):
         return self._function.call(x.new_tensor(t).view(-1, *[1] * x.ndim), *self._function.coords)
 
 
-class Taped(_Varying):
+class Taped(Varying):
     """Any Python function. It may draw random numbers, or read variables that change later, so the backward pass
     uses the values that the forward pass got. A step holds a random value from its start to its end.
 
     A function is random if it advances torch's or NumPy's generator, or gives two values for one time.
     """
 
-    shares_time = True
+    shares_time = may_need_gradients = True
 
     def __init__(self, function: Function, t: float, may_be_random: bool) -> None:
-        super().__init__(function)
-        self._may_be_random, self._records = may_be_random, torch.is_grad_enabled() or is_tracked()
+        super().__init__(function, torch.is_grad_enabled() or is_tracked())
+        self._may_be_random = may_be_random
         self._tape: dict[tuple[float, float], Tensor | bytes] = {}
-        self._moving_jump: float | None = None
-        self._searched += [without_zeros(function.call)] * self._records
         self._budget, self._has_own_generator, self.is_random = _KEPT_BYTES, False, False
         self._start, self._step = t, {t: self.peek(t)}
         self.begin_step(t)
@@ -145,11 +160,11 @@ class Taped(_Varying):
     def peek(self, t: float) -> Tensor:
         # Where noise is refused, two values for one time betray it, and the generators need not be read.
         watches, device = self._may_be_random, self._function.coords[0].device
-        before = watches and _generator_states(device)
+        before = watches and generator_states(device)
         with torch.set_grad_enabled(self._records):
             values = self._function(t)
             self.needs_gradients |= is_tracked(values)
-        if watches and _generator_states(device) != before:
+        if watches and generator_states(device) != before:
             self._turn_random()
         return values
 
@@ -172,16 +187,6 @@ class Taped(_Varying):
             self._tape[self._start, t] = self._entry(values)
         return values.detach()
 
-    def landmarks(self, start: float, end: float) -> Iterator[float]:
-        for stop in itertools.chain(super().landmarks(start, end), [end]):
-            if self._records and stop == math.nextafter(start, end):
-                if pulses.jump_moves(self._searched[-1], self._function.coords, start, stop):
-                    self._moving_jump = stop
-            elif self._records and not is_intercepted():
-                yield from resolving_times(self.peek, start, stop)
-            if (start := stop) < end:
-                yield stop
-
     def first_values(self) -> Tensor:
         return self._step[self._start]
 
@@ -192,11 +197,7 @@ class Taped(_Varying):
         function, jump = self._function, self._moving_jump
 
         def replay(*values: Tensor) -> Source:
-            if jump is not None:
-                raise RuntimeError(
-                    f"the source jumps at t = {jump:g}, a time that depends on a tensor which needs gradients, and "
-                    "autograd does not see a jump move; smooth it, as with a sigmoid, or detach that time"
-                )
+            refuse_moving(jump)
             return _Replayed(function, tape | dict(zip(kept, values, strict=True)))
 
         return values, replay
@@ -236,21 +237,12 @@ class _Replayed(Source):
         return copy.copy(self)
 
 
-def source_for(function: Function, start: float, end: float, may_be_random: bool) -> Source:
-    """The simplest form that `function` takes in a run from `start` to `end`."""
-    source: _Varying
-    names = getattr(function.call, "variables", ()) if getattr(function.call, "is_pure", False) else ()
-    if names and (names[0] in ("x", "y", "z") or "t" in names[1:]):
-        raise ValueError(
-            f"a source takes the time first, as in the variables ('t', 'x', 'y', 'z'), not {names}"
+def refuse_moving(jump: float | None) -> None:
+    if jump is not None:
+        raise RuntimeError(
+            f"the source jumps at t = {jump:g}, a time that depends on a tensor which needs gradients, and "
+            "autograd does not see a jump move; smooth it, as with a sigmoid, or detach that time"
         )
-    if getattr(function.call, "is_pure", False) and not (first := function(start)).requires_grad:
-        source = Pure(function)
-    elif (source := Taped(function, start, may_be_random)).is_random:
-        return source
-    else:
-        first = source.first_values()
-    return Constant(first) if source.is_constant_between(start, end) else source
 
 
 def _shared(t: Values) -> float:
@@ -263,11 +255,3 @@ def _are_equal(a: Tensor, b: Tensor) -> bool:
 
 def _digest(values: Tensor) -> bytes:
     return hashlib.sha1(as_numpy(values).tobytes(), usedforsecurity=False).digest()
-
-
-def _generator_states(device: torch.device) -> list[bytes]:
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
-    return [
-        *(as_numpy(state).tobytes() for state in states),
-        pickle.dumps(np.random.get_state(legacy=False)),
-    ]
