@@ -12,12 +12,13 @@ from torch import Tensor
 
 from acfast.compiler.code import Code, Kind, Value
 from acfast.compiler.emitter import Emitter, is_literal, is_number
-from acfast.compiler.layout import Layout, Padded, Roles, native
+from acfast.compiler.layout import UNROLLING, Layout, Padded, Roles, native
 from acfast.compiler.program import Call, Program
 from acfast.compiler.schedule import Pass, Place, Routine, cost_of
-from acfast.formulas.graph import HERE, REDUCTIONS, Node
+from acfast.formulas.graph import HERE, REDUCTIONS, Node, in_order
 
 REGISTER_BYTES = {"avx512": 64, "avx2": 32, "baseline": 16}
+_LONG_PASS = 300  # operations
 _REAL_POINTS = "#real"  # the first array of every run
 _DOUBLE, _INDEX = Kind("double"), Kind("i64")
 
@@ -96,7 +97,7 @@ class CpuProgram(Program):
             dict.fromkeys(n for each in passes for n in each.nodes() if not (n.axes or is_literal(n)))
         )
         prepare, numbers = self._preparation(uniforms, results)
-        loops = [_Loop(each, self, self._kind, uniforms, self.schedules[routine].routine) for each in passes]
+        loops = [_Loop(each, self, self._kind_for(each), uniforms, self.schedules[routine].routine) for each in passes]
         code = [
             machine_code(text, self._register_bytes) for text in (prepare, *(loop.text for loop in loops))
         ]
@@ -143,6 +144,10 @@ class CpuProgram(Program):
         slots, waits = [*map(self.slot, numbers)], bool(results) or any(n.op in REDUCTIONS for n in numbers)
         particulars = slots, len(uniforms), native_passes, rings, reductions, reach, waits, cost_of(passes)
         return _Sweep(native.Sweep(code[0].address, *particulars), arrays, code)
+
+    def _kind_for(self, each: Pass) -> Kind:
+        """A short pass takes several registers at a time, whose chains of operations then overlap."""
+        return self._kind._replace(lanes=self._kind.lanes * (UNROLLING if cost_of([each]) < _LONG_PASS else 1))
 
     def _preparation(self, uniforms: Sequence[Node], results: Mapping[Place, Node]) -> tuple[str, list[Node]]:
         """The function that computes the `uniforms` of a sweep and some `results`, and the numbers that it reads."""
@@ -217,6 +222,8 @@ class _Loop:
             for load in loads:
                 if load.data.name in routine.overwritten and load.data.component == place.component:
                     emit(load)
+            for each in _longest_chains_first(value):
+                emit(each)
             code.store(emit(value), self._address(place))
         for k, (each, operand) in enumerate(of.reductions):
             totals[k] = _included(each.op, totals[k], emit(operand), is_real())
@@ -239,6 +246,15 @@ class _Loop:
             if place.offset == HERE
             else self._code.element(here, self._kind.element, place.offset[self._roles.columns])
         )
+
+
+def _longest_chains_first(root: Node) -> list[Node]:
+    """An order of the nodes in which those side by side do not wait for each other."""
+    order = in_order([root], lambda n: n.axes)
+    distance = dict.fromkeys(order, 0)
+    for each in reversed(order):
+        distance |= {arg: max(distance[arg], distance[each] + 1) for arg in each.args if each.axes}
+    return sorted(order, key=distance.__getitem__, reverse=True)
 
 
 def _joined(op: str, a: Value, b: Value) -> Value:

@@ -10,6 +10,9 @@ from torch import Tensor
 
 native: Any = importlib.import_module("acfast_kernels.generated.kernels")
 
+UNROLLING = 2
+"""A kernel may take so many registers at a time."""
+
 _LINE = 64  # bytes of a cache line
 _SHORT_ROW, _SMALL_PLANE = 32, 2048
 _DEPTH = 4
@@ -47,10 +50,10 @@ class Layout:
         self.roles = Roles(first, middle, last)
         self.slices, self.rows, self.columns = (1 if axis is None else shape[axis] for axis in self.roles)
 
-        has_ghost_rows, covered = middle is not None, _round_up(self.columns, lanes)
+        has_ghost_rows, covered = middle is not None, _round_up(self.columns, UNROLLING * lanes)
         self.row_stride = _round_up(max(self.columns + 1, covered * (not has_ghost_rows)) + 1, lanes)
         self.slice_stride = self.row_stride * (self.rows + 2 * has_ghost_rows)
-        length = self.rows * self.row_stride if has_ghost_rows else covered
+        length = _round_up(self.rows * self.row_stride, UNROLLING * lanes) if has_ghost_rows else covered
         self._line = _LINE // dtype.itemsize
         self._lead = _round_up(self.row_stride * has_ghost_rows + 1, self._line)
         counts = self.slices, self.rows, self.columns, self.row_stride, self.slice_stride, length

@@ -1,51 +1,42 @@
 """Rewrites that make a graph cheaper to evaluate, but harder to differentiate. So they come last."""
 
-import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from acfast.formulas.graph import (
-    ONE,
-    ZERO,
-    Node,
-    apply,
-    constant,
-    in_order,
-    remade,
-    rewritten,
-    split,
-    total_of,
-    where,
-)
-
-Terms = dict[Node, Node]
-"""A sum, as the uniform coefficient of each term. The term `ONE` has the uniform part."""
+from acfast.compiler.sums import collected
+from acfast.formulas.graph import ONE, ZERO, Node, apply, in_order, rewritten, split, total_of, where
 
 
 def optimised(roots: Sequence[Node]) -> list[Node]:
-    return _collected(rewritten(roots, _without_the_angle))
+    roots = rewritten(roots, _without_the_angle)
+    return min((collected(roots, distributes) for distributes in (False, True)), key=_operations)
 
 
-def _terms(a: Node, opens: Callable[[Node], bool]) -> Terms:
-    """Of `a`, and of each sum or multiple within it that `opens`."""
-    terms: Terms = {}
+def _operations(roots: Sequence[Node]) -> int:
+    """A product that only a sum uses is fused with that."""
+    order = [each for each in in_order(roots) if each.axes]
+    products = {each for each in order if each.op == "multiply"}
+    return len(order) - sum(each.op == "add" and not products.isdisjoint(each.args) for each in order)
+
+
+def _terms(a: Node) -> dict[Node, Node]:
+    """The uniform coefficient of each term of a sum."""
+    terms: dict[Node, Node] = {}
     stack = [(a, ONE)]
     while stack:
         part, factor = stack.pop()
         coefficient, rest = split(part) if part.axes else (part, ONE)
-        if part.axes and part.op == "add" and (part is a or opens(part)):
-            stack += [(arg, factor) for arg in reversed(part.args)]
-        elif coefficient is not ONE and rest is not ONE and opens(part):
-            stack.append((rest, factor * coefficient))
+        if rest.op == "add":
+            stack += [(arg, factor * coefficient) for arg in rest.args]
         else:
             terms[rest] = terms.get(rest, ZERO) + factor * coefficient
-    return {term: coefficient for term, coefficient in terms.items() if coefficient is not ZERO}
+    return terms
 
 
 def _without_the_angle(a: Node) -> Node | None:
     """The cosine or sine of a multiple of a gradient's direction is algebraic in the gradient."""
     if a.op not in ("cos", "sin"):
         return None
-    terms = _terms(a.args[0], lambda _: True)
+    terms = _terms(a.args[0])
     for angle, m in terms.items():
         if angle.op == "atan2" and m.op == "constant" and m.data.is_integer() and abs(m.data) <= 24:
             if not all(arg.is_slope for arg in angle.args):
@@ -72,62 +63,3 @@ def _multiple(y: Node, x: Node, m: int) -> tuple[Node, Node]:
         return _turned(_multiple(y, x, m - 1), _multiple(y, x, 1))
     c, s = _multiple(y, x, m // 2)
     return 1 - 2 * s**2, 2 * s * c
-
-
-def _collected(roots: Sequence[Node]) -> list[Node]:
-    """With like terms joined in each sum, as far as its parts serve nothing else."""
-    order = in_order(roots)
-    users = collections.Counter([*roots, *(arg for each in order for arg in each.args)])
-    new: dict[Node, Node] = {}
-    inner: set[Node] = set()
-    for each in reversed(order):
-        if each.axes and (each.op == "add" or (each in inner and split(each)[0] is not ONE)):
-            inner.update(arg for arg in each.args if users[arg] == 1)
-    for each in order:
-        if each.axes and each.op == "add" and each not in inner:
-            terms: Terms = {}
-            for old, coefficient in _terms(each, inner.__contains__).items():
-                factor, term = split(new.get(old, old))
-                terms[term] = terms.get(term, ZERO) + _renewed(coefficient, new) * factor
-            new[each] = _sum_of(terms)
-        else:
-            new[each] = remade(each, [new[arg] for arg in each.args])
-    return [new[root] for root in roots]
-
-
-def _renewed(coefficient: Node, new: dict[Node, Node]) -> Node:
-    """It may hold a mean, whose argument has been rewritten."""
-    for each in in_order([coefficient], lambda n: n not in new):
-        if each not in new:
-            new[each] = remade(each, [new[arg] for arg in each.args])
-    return new[coefficient]
-
-
-def _sum_of(terms: Terms) -> Node:
-    """Terms that share a coefficient are added first. Then each multiple joins the sum in one fused operation."""
-    groups: dict[Node, list[Node]] = collections.defaultdict(list)
-    for term, coefficient in _joined_logarithms(terms).items():
-        if term is ONE:
-            groups[ONE].append(coefficient)
-        elif -coefficient in groups or coefficient is constant(-1):
-            groups[-coefficient].append(-term)
-        else:
-            groups[coefficient].append(term)
-    result = total_of(groups.pop(ONE, []))
-    for coefficient, group in groups.items():
-        result += coefficient * total_of(group)
-    return result
-
-
-def _joined_logarithms(terms: Terms) -> Terms:
-    """`log a - log b` costs no more than one logarithm."""
-    terms = dict(terms)
-    for first in [term for term in terms if term.op == "log"]:
-        opposite = (
-            term for term in terms if term.op == "log" and first in terms and terms[term] is -terms[first]
-        )
-        if (second := next(opposite, None)) is not None and second is not first:
-            (a,), (b,), coefficient = first.args, second.args, terms.pop(first)
-            del terms[second]
-            terms[apply("log_of_ratio", a, b)] = coefficient
-    return terms

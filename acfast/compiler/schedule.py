@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from acfast.compiler.rewriting import optimised
-from acfast.formulas.graph import EVERY_AXIS, HERE, REDUCTIONS, Node, Offset, in_order, moved, node
+from acfast.formulas.graph import EVERY_AXIS, HERE, MINUS_ONE, REDUCTIONS, Node, Offset, in_order, moved, node
 
 CONSTANTS = "#constants"
 """The input whose numbers come with each call of a routine."""
@@ -84,6 +84,8 @@ def cost_of(passes: Iterable[Pass]) -> int:
 
 
 def _own_cost(n: Node) -> int:
+    if n.op == "multiply" and n.args[0] is MINUS_ONE:
+        return 0
     if n.op == "power":
         return 1 + 4 * (n.data < 0) + (0 if n.data.is_integer() else 8 if (2 * n.data).is_integer() else 50)
     return _COSTS.get(n.op, 25) if n.axes else 0
@@ -167,7 +169,7 @@ class _Sweep:
             if each.op == "shift":
                 reach[each] = {moved(offset, each.data) for offset in reach[each]}
             far = (max(map(abs, moved(offset, by))) > 1 for offset in reach[each] for by in shifts[each])
-            if self._cost[each] * len(shifts[each]) > _WORTH_KEEPING or any(far):
+            if (shifts[each] and self._cost[each] * (1 + len(shifts[each]) ** 2) > _WORTH_KEEPING) or any(far):
                 self._keep(each)
 
     def _place(self, each: Node, ahead: dict[Node, int]) -> None:

@@ -255,6 +255,10 @@ def along(axis: int, step: int) -> Offset:
     return step * (axis == 0), step * (axis == 1), step * (axis == 2)
 
 
+def opposite(offset: Offset) -> Offset:
+    return -offset[0], -offset[1], -offset[2]
+
+
 def moved(offset: Offset, by: Offset, axes: int = EVERY_AXIS) -> Offset:
     """The sum of two offsets, along those `axes` only."""
     x, y, z = ((a + b) * (axes >> axis & 1) for axis, (a, b) in enumerate(zip(offset, by, strict=True)))

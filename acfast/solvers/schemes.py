@@ -99,7 +99,8 @@ class ChebyshevTableau:
 
             Dⱼ = μ Dⱼ₋₁ + ν Dⱼ₋₂ + w h (f(u + Dⱼ₋₁) - f(u)) + g h f(u).
 
-        Stages beyond the last change nothing.
+        Stages beyond the last change nothing. The inner stages are scaled so that `μ + ν = 1`, and so a stage
+        follows from the two before it and `f(u)`, without `u`.
         """
         s = np.maximum(np.arange(self.most_stages + 1), 2)
         x = 1 + 2 / 13 / s**2
@@ -109,9 +110,11 @@ class ChebyshevTableau:
             T.append(2 * x * T[-1] - T[-2] + np.array([0 * x, 2 * T[-1][0], 4 * T[-1][1]]))
         value, first, second = np.stack(T, 1)
         columns = np.arange(len(s))
-        scale, b = first[s, columns] / second[s, columns], second[s] / first[s] ** 2
+        scale = first[s, columns] / second[s, columns]
+        share = value[s, columns] * second[s, columns] / first[s, columns] ** 2
+        b = share / value
         w = 2 * scale * b[2:] / b[1:-1]
-        later = np.stack([w * x / scale, -b[2:] / b[:-2], w, w * b[1:-1] * value[1:-1]], -1)
+        later = np.stack([w * x / scale, -b[2:] / b[:-2], w, w * share], -1)
         later[s[2:, None] > s] = 1, 0, 0, 0
         return np.column_stack([b[1] * scale, *later, np.zeros((len(s), 4))])
 

@@ -18,7 +18,7 @@ from acfast.systems.base import Stiffness
 if TYPE_CHECKING:
     from acfast.systems.compiled import ModelSystem
 
-_MARGIN = 1.04
+_MARGIN = 1.01
 _MOST_KINDS = 4  # within a group of like fields
 
 

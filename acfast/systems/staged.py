@@ -1,6 +1,6 @@
 """Runge-Kutta-Chebyshev steps of a model, with each stage fused into the pass that computes the rates.
 
-A stage is `Yⱼ = Y₀ + μ (Yⱼ₋₁ - Y₀) + ν (Yⱼ₋₂ - Y₀) + w h f(Yⱼ₋₁) + (g - w) h f(Y₀)`, with the coefficients of
+A stage is `Yⱼ = Yⱼ₋₁ + ν (Yⱼ₋₂ - Yⱼ₋₁) + w h f(Yⱼ₋₁) + (g - w) h f(Y₀)`, with the coefficients of
 `ChebyshevTableau`. The backward pass computes the stages of a step again, and then runs their transposes.
 """
 
@@ -26,7 +26,7 @@ from acfast.formulas.graph import EVERY_AXIS, ZERO, Node, apply, mean, node, sub
 
 _STEP, _MEASURES, _OUT = "#step", "#measures", "#out"
 _T, _H, _POINTS = (symbol(_STEP, k) for k in range(3))
-_MU, _NU, _W, _G, _NODE, _LATER_NU = (symbol(CONSTANTS, k) for k in range(6))
+_NU, _W, _G, _NODE, _LATER_NU = (symbol(CONSTANTS, k) for k in range(5))
 
 Wanted = tuple[tuple[str, int], ...]
 """Inputs that need gradients, each with its count of components."""
@@ -35,7 +35,6 @@ Wanted = tuple[tuple[str, int], ...]
 class _Stage(NamedTuple):
     """`node` is the share of the step at which it evaluates the rate."""
 
-    mu: float
     nu: float
     w: float
     g: float
@@ -47,7 +46,7 @@ def _stages(coefficients: np.ndarray, count: int) -> tuple[float, list[_Stage]]:
     first, *later = coefficients[count, : 4 * count - 3].tolist()
     stages, nodes = [], (0.0, first)
     for mu, nu, w, g in zip(*[iter(later)] * 4, strict=True):
-        stages.append(_Stage(mu, nu, w, g, nodes[1]))
+        stages.append(_Stage(nu, w, g, nodes[1]))
         nodes = nodes[1], mu * nodes[1] + nu * nodes[0] + g
     return first, stages
 
@@ -75,8 +74,8 @@ class _Formulas:
         for u, rate, start, slope, older in zip(
             self.state, self.rates, self.start, self.slope, self.older, strict=True
         ):
-            change = _MU * _difference(u, start) + _NU * _difference(older, start) + (_G - _W) * _H * slope
-            stages.append(start + _difference(change + _W * _H * rate, ZERO))
+            change = _NU * _difference(older, u) + (_G - _W) * _H * slope + _W * _H * rate
+            stages.append(u + _difference(change, ZERO))
             firsts.append(start + _G * _H * slope)
             step = _difference(u, start)  # the error is the gap to the trapezoidal rule
             measures += _measures(0.4 * _H * (slope + rate) - 0.8 * step, u, step)
@@ -93,21 +92,12 @@ class _Formulas:
         }
 
     def backward(self, wanted: Wanted) -> dict[str, Routine]:
-        """`#weight` is the cotangent of a stage, and `#older` that of the next. The sums in `#by start` and
-        `#by slope` are those of `Y₀` and of `h f(Y₀)`."""
-        weights, by_start, by_slope = map(self._stack, ("#weight", "#by start", "#by slope"))
+        """`#weight` is the cotangent of a stage, and `#older` that of the next. `#by slope` sums that of `h f(Y₀)`."""
+        weights, by_slope = map(self._stack, ("#weight", "#by slope"))
         scaled = [_W * _H * weight for weight in weights]
-        pulled = cotangents(self.rates, scaled, self.state)
-        arrays = {
-            _OUT: [
-                p + _MU * w + _LATER_NU * later
-                for p, w, later in zip(pulled, weights, self.older, strict=True)
-            ],
-            "#new by start": [
-                total + (1 - _MU - _NU) * w for total, w in zip(by_start, weights, strict=True)
-            ],
-            "#new by slope": [total + (_G - _W) * w for total, w in zip(by_slope, weights, strict=True)],
-        }
+        handed_on = [(1 - _NU) * w + _LATER_NU * later for w, later in zip(weights, self.older, strict=True)]
+        summed = [total + (_G - _W) * w for total, w in zip(by_slope, weights, strict=True)]
+        arrays = {_OUT: [*map(Node.__add__, cotangents(self.rates, scaled, self.state), handed_on)], "#new by slope": summed}
         numbers = {}
         for (name, _), stack in zip(
             wanted, gradients(self.rates, scaled, dict(wanted), self.symbols), strict=True
@@ -119,20 +109,13 @@ class _Formulas:
             else:
                 numbers[f"#by {name}"] = stack
         sums = frozenset(name.replace("#new ", "#") for name in arrays if name != _OUT)
-        # What is left after the second stage: the cotangents of `h f(Y₀)` and of `Y₀`.
-        closing = {
-            _OUT: [total + _G * w for total, w in zip(by_slope, weights, strict=True)],
-            "#closed": [
-                t + w + _LATER_NU * later for t, w, later in zip(by_start, weights, self.older, strict=True)
-            ],
-        }
 
         def stacks(outputs: Mapping[str, Sequence[Node]]) -> Any:
             return tuple((name, tuple(nodes)) for name, nodes in outputs.items())
 
         return self.forward | {
             "back": Routine(stacks(arrays), stacks(numbers), sums | {"#older"}, frozenset(arrays) - {_OUT}),
-            "close": Routine(stacks(closing), overwritten=frozenset(["#older"])),
+            "close": Routine(stacks({_OUT: summed, "#closed": handed_on}), overwritten=frozenset(["#older"])),
         }
 
 
@@ -180,13 +163,11 @@ class _Steps:
         first, stages = _stages(coefficients, count)
         if is_fresh:  # the copy has ghosts
             yield self._call("copy", start=start, out=place(1))
-            yield self._call("rate", [0] * 5, state=place(1), start=start, slope=start + 1, out=start + 1)
-        yield self._call("first", (0, 0, 0, first), start=start, slope=start + 1, out=place(1))
+            yield self._call("rate", (0, 0, 0, 0), state=place(1), start=start, slope=start + 1, out=start + 1)
+        yield self._call("first", (0, 0, first), start=start, slope=start + 1, out=place(1))
         for j, stage in enumerate(stages, 2):
             older = place(j - 2) if j > 2 else start
-            yield self._call(
-                "stage", stage, state=place(j - 1), older=older, start=start, slope=start + 1, out=place(j)
-            )
+            yield self._call("stage", stage, state=place(j - 1), older=older, slope=start + 1, out=place(j))
 
     def step(
         self, coefficients: np.ndarray, count: int, state: int, is_fresh: bool, ends: bool
@@ -200,16 +181,16 @@ class _Steps:
             coefficients, count, state, lambda j: new if j == count else 4 + j % 2, is_fresh
         )
         if ends:
-            yield self._call("rate", (0, 0, 0, 0, 1), state=new, start=state, slope=state + 1, out=new + 1)
+            yield self._call("rate", (0, 0, 0, 1), state=new, start=state, slope=state + 1, out=new + 1)
 
     def transposed_step(self, coefficients: np.ndarray, count: int) -> Iterator[Call]:
-        """The vectors are the state and its rate, the cotangent, three of zeros, those of `sums`, and the stages.
+        """The vectors are the state and its rate, the cotangent, two of zeros, those of `sums`, and the stages.
         The result takes the place of the cotangent."""
-        base = 5 + len(self.sums)
+        base = 4 + len(self.sums)
 
         def back(constants: Sequence[float], state: int, weight: int, older: int, out: int) -> Call:
             call = self._call("back", constants, state=state, weight=weight, older=older, out=out)
-            totals = {"start": 4, "slope": 5} | {name: 6 + k for k, name in enumerate(self.sums)}
+            totals = {"slope": 4} | {name: 5 + k for k, name in enumerate(self.sums)}
             places = {
                 f"#{new}by {name}": len(self._own) + k for name, k in totals.items() for new in ("", "new ")
             }
@@ -223,17 +204,11 @@ class _Steps:
         for j, stage in reversed(list(enumerate(stages, 2))):
             yield back((*stage, later_nu), base + j - 1, weight, older, older)
             weight, older, later_nu = older, weight, stage.nu
-        vectors = {
-            "weight": weight,
-            "older": older,
-            "by_start": 4,
-            "by_slope": 5,
-            "out": base + 1,
-            "closed": older,
-        }
-        yield self._call("close", (0, 0, 0, first, 0, later_nu), **vectors)
+        # The first stage, and then the rate at the start.
+        vectors = {"weight": weight, "older": older, "by_slope": 4, "out": base + 1, "closed": older}
+        yield self._call("close", (0, 0, first, 0, later_nu), **vectors)
         yield self._call("copy", start=0, out=weight)
-        yield back((0, 0, 1, 1, 0, 1), weight, base + 1, older, 2)
+        yield back((1, 1, 1, 0, 1), weight, base + 1, older, 2)
 
 
 _steps = functools.lru_cache(maxsize=64)(_Steps)
@@ -340,10 +315,10 @@ class StagedSteps:
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """The gradients by `u` and by the `wanted` inputs."""
         steps = _steps(self._model, self._target, wanted)
-        space = self._space(wanted, len(u), 6 + len(steps.sums) + max(step.counts))
-        space.vectors[0], space.vectors[2], space.vectors[3 : 6 + len(steps.sums)] = u, weight, 0
+        space = self._space(wanted, len(u), 5 + len(steps.sums) + max(step.counts))
+        space.vectors[0], space.vectors[2], space.vectors[3 : 5 + len(steps.sums)] = u, weight, 0
         found = {name: space.result(f"#by {name}").zero_() for name, _ in wanted if name not in steps.sums}
-        found |= {name: space.vectors[6 + k, :, :1] for k, name in enumerate(steps.sums)}
+        found |= {name: space.vectors[5 + k, :, :1] for k, name in enumerate(steps.sums)}
         plans = {
             count: steps.plan(_Steps.transposed_step, step.coefficients, count)
             for count in set(step.counts)
