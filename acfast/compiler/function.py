@@ -62,7 +62,7 @@ class Setting:
         if driver.serves(self.zero):
             name, row_bytes = "cuda", SECTOR_BYTES
         elif self.zero.is_cpu and (name := backend.current()) in REGISTER_BYTES:
-            row_bytes = 2 * REGISTER_BYTES[name]
+            row_bytes = REGISTER_BYTES[name]
         else:
             return None
         layout = layout_of(self.grid.shape, self.zero.dtype, row_bytes // self.zero.itemsize)
