@@ -93,10 +93,12 @@ def _flow(system: System, u: Tensor, start: float, end: float) -> Adaptive:
 
 def _settle(system: System, start: Tensor, t: float, eps: float, listener: Listener) -> Tensor:
     """Follow the flow for twice as long each time, until every member rests."""
-    flow, symmetries = _flow(system, start, t, math.inf), Symmetries(system, start, eps)
-    u, is_done, is_held = start, np.zeros(len(start), bool), np.zeros(len(start), bool)
-    stiffness, watch = system.stiffness(start), _Watch(system, flow, start)
+    stiffness, symmetries = system.stiffness(start), Symmetries(system, start, eps)
     span = 8 / (float(np.max(stiffness.pace)) or float(np.max(stiffness.radius)) or 1.0)
+    # Beside an endless run, the planner would take a faint oscillation for a stall. The watch knows better.
+    flow = _flow(system, start, t, math.inf if stiffness.sizes is None else t + 1e5 * span)
+    u, is_done, is_held = start, np.zeros(len(start), bool), np.zeros(len(start), bool)
+    watch = _Watch(system, flow, start)
     for _ in range(_DOUBLINGS):
         members, imbalance = np.flatnonzero(~is_done), np.ones(len(u))
         imbalance[members] = system_of(system, u, members).equilibria.imbalance(
@@ -157,7 +159,8 @@ class _Watch:
             before, u = u, self._flow.advance(start, end, listener, resting=resting)
             low, high, path = low.minimum(u), high.maximum(u), path + (u - before).abs()
         way, swings, level = (on_host(x.flatten(2).mean(2)) for x in (path, high - low, u.abs()))
-        cycles = (way > 4 * swings) & (swings > 0.9 * self._swings) & (swings > 10 * DEFAULT_RTOL * level)
+        is_no_error = (swings > 10 * DEFAULT_RTOL * level) | (steps > 10 * _MANY_STEPS)
+        cycles = (way > 4 * swings) & (swings > 0.9 * self._swings) & is_no_error
         for member in np.flatnonzero(cycles.any(1) & (steps > _MANY_STEPS))[:1]:
             cause = "it is on a limit cycle, a travelling wave or a chaotic orbit; follow it with simulate"
             raise Breakdown(int(member), "was still oscillating", t + span, cause)

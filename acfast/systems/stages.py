@@ -111,8 +111,9 @@ class Newton:
         residual = self.residual()
         errors, active = [residual.error], np.isfinite(residual.error)
         converged, noise = np.zeros_like(active), np.maximum(30 * tolerance, eps**0.7)
+        finest = 1e-5 if self._costs.is_banded else 1e-3
         for _ in range(_MOST_ITERATIONS):
-            reduction = np.clip(0.2 * tolerance / (errors[-1] + 1e-300), 1e-3, 0.1)
+            reduction = np.clip(0.2 * tolerance / (errors[-1] + 1e-300), finest, 0.1)
             length = self.step(residual, np.where(active, reduction, math.inf))
             errors.append(error := (residual := self.residual()).error)
             # A residual that no longer falls is round-off, if the step that would remove it is as good as none.

@@ -25,6 +25,7 @@ from acfast.formulas.graph import (
     in_order,
     moved,
     node,
+    opposite,
     shift,
     total_of,
 )
@@ -74,8 +75,7 @@ class Stencils:
             stencil = {offset: total_of(parts) for offset, parts in shares.pop(each).items()}
             for arg, by, step in self._dependence(each):
                 for offset, value in stencil.items() if arg in active else ():
-                    back = -step[0], -step[1], -step[2]
-                    shares[arg][moved(offset, step)].append(shift(value * by, back))
+                    shares[arg][moved(offset, step)].append(shift(value * by, opposite(step)))
         sums = [{offset: total_of(parts) for offset, parts in shares[field].items()} for field in fields]
         return [{offset: value for offset, value in each.items() if value is not ZERO} for each in sums]
 
