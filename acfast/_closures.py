@@ -4,6 +4,7 @@ They are found by watching torch's functions. The backward pass calls the functi
 """
 
 import contextlib
+import copy
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -123,7 +124,7 @@ class Closure:
                 f"{self._what} gives two results for the same arguments, but a step evaluates it many times; "
                 "draw any random numbers before the run, and put a network in eval() mode"
             )
-        self._args = args
+        self._args = args if self._watches else self._args or [arg.detach() for arg in args]
         return result
 
     @property
@@ -167,7 +168,9 @@ class Closure:
 
         return Reading(tuple(found.values()), replay, is_complete)
 
-    def replayed(self, reading: Reading, values: Sequence[Tensor]) -> Callable[..., Tensor]:
-        """The function, with those `values` for the tensors of a `reading`."""
-        function: Callable[..., Tensor] = reading.replay(*values)(self._function)
-        return function
+    def replayed(self, reading: Reading, values: Sequence[Tensor]) -> "Closure":
+        """The same function, with those `values` for the tensors of a `reading`."""
+        other = copy.copy(self)
+        other._function, other._watches = reading.replay(*values)(self._function), False
+        other._found, other._is_opaque = {id(x): x for x in values}, not reading.is_complete
+        return other

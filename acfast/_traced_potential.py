@@ -32,8 +32,7 @@ def fastest_form(potential: BulkEnergy, field: Tensor) -> BulkEnergy:
     """The `potential` for one run from `field`, with the values that its numbers and tensors have now."""
     if not (trace := checked_trace(potential, field)):
         return potential.suited_to(field)
-    numbers = tuple(float(x.detach()) for x in trace.inputs)
-    built_in = _built_in(trace.root, numbers)
+    built_in = _built_in(trace.root, _numbers(trace))
     if built_in and not is_tracked(*trace.inputs):
         return built_in
     if not field.is_cpu:
@@ -43,6 +42,17 @@ def fastest_form(potential: BulkEnergy, field: Tensor) -> BulkEnergy:
         # The search for wells goes far beyond the arguments that compiled code can reduce.
         compiled._kept = potential.suited_to(field)._kept
     return compiled
+
+
+def built_in_form(potential: BulkEnergy, field: Tensor) -> BulkEnergy:
+    """The built-in potential that it equals now, unless there is none or its tensors need gradients."""
+    if not (trace := checked_trace(potential, field)) or is_tracked(*trace.inputs):
+        return potential
+    return _built_in(trace.root, _numbers(trace)) or potential
+
+
+def _numbers(trace: Trace) -> tuple[float, ...]:
+    return tuple(x.item() for x in trace.inputs)
 
 
 def checked_trace(potential: BulkEnergy, field: Tensor) -> Trace | None:
@@ -135,7 +145,10 @@ def _double_well(c: _Exact) -> DoubleWell | None:
     if bend >= 0 or height <= 0:
         return None
     w = math.sqrt(-bend / (2 * c[4]))
-    is_well = abs(slope) * w + abs(height - bend**2 / (4 * c[4])) < 1e-15 * height and 1e-30 < w < 1e29
+    is_well = (
+        abs(float(slope)) * w + abs(float(height - bend**2 / (4 * c[4]))) < 1e-15 * float(height)
+        and 1e-30 < w < 1e29
+    )
     return DoubleWell((float(centre) - w, float(centre) + w), float(height)) if is_well else None
 
 
@@ -208,8 +221,9 @@ class Compiled(BulkEnergy):
 
     def _partial(self, by: tuple[Node, ...], u: Tensor, *tensors: Tensor) -> Tensor:
         """The derivative by each of those in turn."""
-        if is_tracked(u, *tensors):
-            return _Partial.apply(self, by, u, *tensors)
+        return _Partial.apply(self, by, u, *tensors) if is_tracked(u, *tensors) else self._values(by, u)
+
+    def _values(self, by: tuple[Node, ...], u: Tensor) -> Tensor:
         row = u.to("cpu", torch.float32 if u.dtype is torch.float32 else torch.float64).contiguous()
         out = torch.empty_like(row)
         self._kernel(by, row.dtype is torch.float64)(
@@ -233,7 +247,7 @@ class _Partial(torch.autograd.Function):
     def forward(ctx: Any, potential: Compiled, by: tuple[Node, ...], *inputs: Tensor) -> Tensor:
         ctx.potential, ctx.by = potential, by
         ctx.save_for_backward(*inputs)
-        return potential._partial(by, *inputs)
+        return potential._values(by, inputs[0])
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:

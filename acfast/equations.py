@@ -52,7 +52,7 @@ class Equation(Model, abc.ABC):
     # As a model.
 
     evolving = fields = ("u",)
-    coefficients = equilibria = groups = {}  # noqa: RUF012
+    coefficients = equilibria = groups = dict[str, Any]()  # noqa: RUF012
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("rates", "energy", "terms", "functions"):

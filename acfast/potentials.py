@@ -177,7 +177,7 @@ class Polynomial(BulkEnergy):
     def exactly(coefficients: Sequence[Fraction]) -> "Polynomial":
         """It is expanded about its wells before anything is rounded."""
         polynomial = Polynomial([float(c) for c in coefficients])
-        vars(polynomial)["code"] = _encode(_polynomials.expand(tuple(coefficients)))  # type: ignore[arg-type]
+        vars(polynomial)["code"] = _encode(_polynomials.expand(tuple(coefficients)))
         return polynomial
 
     def derivative(self, u: Any, order: int = 1) -> Any:

@@ -59,6 +59,17 @@ def test_weights_get_their_gradients(place):
     torch.testing.assert_close(torch.autograd.grad(loss(place(f)), weight)[0], fixed, rtol=0.02, atol=1e-4)
 
 
+@pytest.mark.parametrize("place", [in_the_rate, as_a_potential])
+def test_implicit_steps_pass_gradients_to_the_weights(place):
+    net, f = network()
+
+    def run():
+        return loss(place(f), dt=0.25, scheme="sdirk3")
+
+    (gradient,) = torch.autograd.grad(run(), net[0].weight)
+    assert float(gradient.square().sum()) == pytest.approx(difference(run, net[0].weight, gradient), rel=1e-3)
+
+
 class Scaled(torch.autograd.Function):
     """Its tensors pass through no function of torch while autograd is on."""
 

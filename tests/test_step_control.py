@@ -185,7 +185,7 @@ def test_the_tolerance_falls_with_the_distance_and_for_split_schemes_with_the_sp
 
 
 def test_the_switch_follows_the_time_scale_and_remembers_a_scheme_that_did_not_pay():
-    system, u, _ = pose(ac.AllenCahn(1), ac.Grid((64, 64), spacing=0.1), torch.ones(64, 64), None, (0, 1))
+    system, u, *_ = pose(ac.AllenCahn(1), ac.Grid((64, 64), spacing=0.1), torch.ones(64, 64), None, (0, 1))
     switch = Switch((schemes.ETDRK4, schemes.SDIRK3), 0, [1.0, 1.0])
 
     def now(time_scale):
@@ -251,7 +251,7 @@ def test_a_watcher_sees_a_batch_at_one_time_and_changes_nothing(monkeypatch):
 def test_a_source_that_is_too_long_to_keep_is_computed_again_and_checked(monkeypatch):
     monkeypatch.setattr(sources, "_KEPT_BYTES", 200)
     grid, height = ac.Grid(8), [1.0]
-    equation = ac.AllenCahn(0.2, source=lambda t, x: height[0] * (x + t).sin())
+    equation = ac.AllenCahn(0.2, source=lambda t, x: height[0] * (x + float(t)).sin())
 
     def loss(u0):
         return ac.simulate(equation, grid, u0, 1, dt=0.1).u[-1].square().sum()

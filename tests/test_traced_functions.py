@@ -300,3 +300,21 @@ def test_an_equation_with_a_source_reads_as_a_model():
         ac.simulate(each, GRID, U0, 0.5, dt=0.125, scheme="rkc2").u for each in (equation, equation.replace())
     )
     torch.testing.assert_close(*runs, rtol=0, atol=2e-2)
+
+
+def test_many_steps_of_imex_euler_take_the_kernel_of_an_equal_potential():
+    potential = ac.Potential(lambda u: (u * u - 1) ** 2 / 4)
+    assert torch.equal(
+        ac.ops.imex_step(U0, GRID, 1, 1e-3, 5000, potential), ac.ops.imex_step(U0, GRID, 1, 1e-3, 5000)
+    )
+
+
+@pytest.mark.parametrize("mobility", [1, "1 + 0*u"])
+@pytest.mark.parametrize("options", [{}, {"dt": 0.02}], ids=str)
+def test_a_potential_that_the_user_changes_between_two_frames_takes_effect(options, mobility):
+    rate, levels = [1.0], []
+    equation = ac.AllenCahn(1, mobility, ac.Potential(lambda u: rate[0] * u * u / 2))
+    for _, u, _ in trajectory(equation, GRID, torch.ones(16).double(), 1, save_every=0.5, **options):
+        levels.append(float(u[0]))
+        rate[0] += 1
+    assert levels == pytest.approx(np.exp([0, -1, -2.5]), abs=2e-3)

@@ -312,4 +312,6 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
     "heaviside": lambda apply, a, at_zero: apply("where", apply("eq", a, 0), at_zero, apply("gt", a, 0)),
     "zeros_like": lambda _, a: 0.0,
     "ones_like": lambda _, a: 1.0,
-} | dict.fromkeys(("clamp", "clip"), _clamp)
+    "clamp": _clamp,
+    "clip": _clamp,
+}

@@ -71,7 +71,7 @@ def _as_float(test: np.ufunc) -> Callable[..., Any]:
     return lambda a, b: test(a, b) * 1.0
 
 
-IN_NUMPY: Table = (
+IN_NUMPY: dict[str, Any] = (
     {name: getattr(np, re.sub("^a(?=sin|cos|tan)", "arc", name)) for name in _NAMES.split() if name != "erf"}
     | _ARITHMETIC
     | {op: _as_float(getattr(np, name)) for op, name in _TESTS.items()}

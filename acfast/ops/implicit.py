@@ -12,7 +12,7 @@ from acfast import _checks, potentials
 from acfast._arrays import Array, PerMember, as_field, as_parameter
 from acfast._checkpoint import checkpointed, closure_of, replayed
 from acfast._closures import Reading
-from acfast._tracing import is_tracked
+from acfast._tracing import is_intercepted, is_tracked
 from acfast.grid import Code, Grid, homogeneous
 from acfast.ops import _plain, _series
 from acfast.ops._operator import Operator
@@ -60,7 +60,14 @@ def imex_step(
     alpha = time * as_parameter("eps", eps, field, grid) ** 2
     if (steps := _checks.integer("steps", steps)) >= 2**48:
         raise ValueError(f"steps must be below 2**48, not {steps}")
-    if require_potential(potential).code and not grid.spectral:
+    if (
+        not (require_potential(potential).code or is_intercepted() or field.is_meta)
+        and steps * field.numel() > 2**16
+    ):
+        from acfast._traced_potential import built_in_form  # which loads the compiler
+
+        potential = built_in_form(potential, field)
+    if potential.code and not grid.spectral:
         return evaluate(IMEX, u, out, field, alpha, time, grid.code, potential.code, steps)
     reading = closure_of(potential, field).reading() if torch.is_grad_enabled() else Reading()
     length = max(math.isqrt(steps) if is_tracked(field, alpha, *reading.tensors) else steps, 1)

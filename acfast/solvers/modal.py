@@ -15,7 +15,7 @@ from acfast.solvers.sums import FusedSums, PlainSums
 from acfast.solvers.weights import Weights
 from acfast.systems.base import System, Terms
 
-_PROBE = {0: 1, 0.25: -8 / 3, 0.5: 2, 1: -1 / 3}
+_PROBE: dict[float, float] = {0: 1, 0.25: -8 / 3, 0.5: 2, 1: -1 / 3}
 """The weight of each node in the third difference of the forcing."""
 
 
@@ -42,9 +42,8 @@ class _SummedForcing:
         times = sorted({*nodes, *_PROBE})
         self.nodes = np.array(times)[:, None]
         # The rows give the forcing at the start, its third difference, and its value at each stage.
-        self._mix = np.array(
-            [[each.get(t, 0) for t in times] for each in ({0: 1}, _PROBE, *({n: 1} for n in nodes))], float
-        )
+        rows = [{0.0: 1.0}, _PROBE, *({node: 1.0} for node in nodes)]
+        self._mix = np.array([[row.get(t, 0.0) for t in times] for row in rows], np.float64)
         self._last: Terms | None = None
 
     def follows_on(self, terms: Terms | None) -> bool:

@@ -21,7 +21,7 @@ from acfast.solvers.frames import frame_times, multiples
 from acfast.solvers.integrator import Breakdown, Integrator, Listener
 from acfast.solvers.methods import IMPLICIT_BYTES, Method, tableaus_for
 from acfast.solvers.planner import Request
-from acfast.solvers.schemes import IMEX_EULER, RKC2, STABILISED, ImplicitTableau, Tableau
+from acfast.solvers.schemes import IMEX_EULER, STABILISED, ChebyshevTableau, ImplicitTableau, Tableau
 from acfast.systems.problem import pose
 
 
@@ -49,6 +49,7 @@ class Run:
         )
         self._system, self.first, self._batch, example, _ = self.problem
         self.dtype = result_dtype(example, self.first)
+        self._yields = not keeps  # and so lets the user's code run between two frames
         if keeps:
             self._require_room(f"{count:.3g} frames", count, "raise save_every")
         self.times = frame_times(t_end, save_every, t_start)
@@ -106,7 +107,7 @@ class Run:
 
     def _require_room_for(self, tableau: Tableau) -> None:
         remedy = "use a smaller grid or batch, or scheme='imex-euler' with a dt"
-        self._require_room("the solver", 12 if tableau is RKC2 else 26, remedy)
+        self._require_room("the solver", 12 if isinstance(tableau, ChebyshevTableau) else 26, remedy)
 
     def _require_room(self, what: str, copies: float, remedy: str) -> None:
         _checks.fits_in_memory(
@@ -114,7 +115,8 @@ class Run:
         )
 
     def advance(self, start: float, end: float, listener: Listener, out: Tensor | None = None) -> Tensor:
-        self._system.resume()
+        if self._yields or listener.progress:
+            self._system.resume()
         if (
             isinstance(self._integrator, Adaptive | Fixed)
             and not self._system.is_autonomous

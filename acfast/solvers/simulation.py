@@ -15,6 +15,7 @@ from acfast.solvers.failure import SolverError
 from acfast.solvers.frames import Frames
 from acfast.solvers.integrator import Listener
 from acfast.solvers.run import Run
+from acfast.systems.typed import watching
 
 DEFAULT_RTOL = 1e-4
 
@@ -103,9 +104,19 @@ def trajectory(
     run = Run(equation, grid, u0, t_end, dt, scheme, save_every, rtol, t_start, device, keeps=False)
     listener = Listener(progress, watch and (lambda t, field: watch(t, lambda: run.presented(field(), t))))
 
+    has_changed = watching(equation, grid)
+
+    def states() -> Iterator[Tensor]:
+        nonlocal run
+        yield (state := run.first)
+        for start, end in itertools.pairwise(run.times):
+            if has_changed():
+                u = run.presented(state, start)
+                run = Run(equation, grid, u, t_end, dt, scheme, save_every, rtol, start, device, keeps=False)
+            yield (state := run.advance(start, end, listener))
+
     def frames() -> Iterator[tuple[float, Any, Any]]:
-        later = (run.advance(start, end, listener) for start, end in itertools.pairwise(run.times))
-        for t, state in zip(run.times, itertools.chain([run.first], later), strict=True):
+        for t, state in zip(run.times, states(), strict=True):
             energy, _, overflow = run.assess((u := run.inside(state.to(run.dtype)))[:, None], [t])
             if overflow:
                 raise overflow

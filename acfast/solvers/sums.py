@@ -95,7 +95,12 @@ class FusedSums(PlainSums):
         for i, (stage, piece) in enumerate(zip(program.stages, pieces, strict=True)):
             self._kernel(None, *given, None, code=piece.code)
             if stage.nonlinear >= 0:
-                self.vectors[stage.nonlinear] = self._evaluate(self.vectors[stage.result], forcing, i)
+                points = TRANSFORM(self.vectors[stage.result], self._grid, True)
+                TRANSFORM.fill(
+                    modes := self.vectors[stage.nonlinear], self.nonlinear(points), self._grid, False
+                )
+                if forcing is not None:
+                    modes += forcing[i % len(forcing)]
         if rows is not None:
             self._kernel(rows, *given, None, code=last.code)
 

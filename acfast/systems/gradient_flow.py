@@ -123,11 +123,16 @@ class GradientFlow(System):
         """The modes of what the source and the values on the walls add to `F'`."""
         terms = []
         if self.source:
-            drives = (self.source.at_each(times) / self.spread(self.mobility)).to(self.zero.dtype)
+            sources, factor = self.source.at_each(times), -1 / self.spread(self.mobility)
+            if is_tracked(sources, factor):
+                drives = (sources * factor).to(self.zero.dtype)
+            else:  # in one pass
+                drives = self.zero.new_empty(torch.broadcast_shapes(sources.shape, np.shape(factor)))
+                torch.mul(sources, factor, out=drives)
             terms.append(TRANSFORM(drives, self.grid.code, False))
         if (walls := wall_modes(self.grid, self.zero)) is not None:
-            terms.append(self.kappa * walls[None, None])
-        return -sum(terms[1:], terms[0])
+            terms.append(-self.kappa * walls[None, None])
+        return sum(terms[1:], terms[0])
 
     @functools.cached_property
     def kernels(self) -> Kernels:
@@ -228,7 +233,7 @@ class GradientFlow(System):
     def needs_gradients(self) -> bool:
         if self.source and self.source.needs_gradients:
             return True
-        return self._closure.needs_gradients or is_tracked(*self._inputs)
+        return (torch.is_grad_enabled() and self._closure.needs_gradients) or is_tracked(*self._inputs)
 
     @property
     def may_need_gradients(self) -> bool:

@@ -62,8 +62,9 @@ class _Chebyshev:
     step: Callable[..., None]
     rate: Callable[[Tensor, Values], Tensor]
     cost: float
+    corrects: bool = False
 
-    def start(self, u: Tensor) -> tuple[Tensor, Callable[..., None]]:
+    def start(self, u: Tensor, corrects: bool) -> tuple[Tensor, Callable[..., None]]:
         vectors, members = u.new_empty(6, *u.shape), len(u)
         model = vectors[0].copy_(u)
 

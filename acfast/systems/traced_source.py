@@ -3,7 +3,8 @@
 import contextlib
 import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -125,7 +126,7 @@ class Traced(Varying):
             values = self._function(float(np.max(t)))
             return values if self._members is None or len(values) == 1 else values[self._members]
         members = np.arange(len(t)) if self._members is None else self._members
-        each = map(self._function, t.tolist())
+        each = [self._function(time) for time in np.ravel(t).tolist()]
         return torch.stack([values[k % len(values)] for values, k in zip(each, members, strict=True)])
 
     def at_each(self, times: Sequence[Values]) -> Tensor:
@@ -174,7 +175,8 @@ class Traced(Varying):
         return self._trace.inputs, replay
 
 
-class _Searched(NamedTuple):
+@dataclass(frozen=True)
+class _Searched:
     """What the search for pulses calls. It gets the inputs in the place of the coordinates."""
 
     root: Node
@@ -182,7 +184,7 @@ class _Searched(NamedTuple):
     is_pure: bool = True
 
     @staticmethod
-    def of(trace: Trace) -> tuple["_Searched", list[Tensor]]:
+    def of(trace: Trace) -> tuple[Callable[..., Any], Sequence[Tensor]]:
         """If one term alone depends on time, its amplitude shows every feature."""
         timed = [a for a, _ in analysed(trace.root).terms or () if ARGUMENT in in_order([a])]
         symbols = tracing.inputs_in([root := timed[0] if len(timed) == 1 else trace.root])
@@ -212,7 +214,8 @@ class SeparatedForcing:
     """`Splitting.terms` of a flow whose source is traced."""
 
     def __init__(self, flow: "GradientFlow") -> None:
-        self._flow, self._form = flow, None
+        self._flow = flow
+        self._form: Form | None = None
 
     def __call__(self, times: np.ndarray) -> Terms | None:
         flow = self._flow

@@ -14,6 +14,7 @@ from acfast.formulas.graph import in_order
 from acfast.formulas.tracing import ARGUMENT, Trace
 from acfast.grid import Grid, require_grid
 from acfast.model import Model
+from acfast.potentials import Potential
 from acfast.systems import traced_source
 from acfast.systems.sources import Function
 
@@ -45,6 +46,23 @@ def as_typed(equation: Equation, grid: Grid, u0: Any, span: tuple[float, float])
         _include(parts, trace, "source", "t", shaped)
         parts["rates"] = {"u": equation.rate_with("source")}
     return equation if parts["terms"] == equation.terms else equation.replace(**parts)
+
+
+def watching(model: Model, grid: Grid) -> Callable[[], bool]:
+    """Says at each call whether a function that a run traces only at its start has changed since the last."""
+    calls: list[tuple[Any, ...]] = []
+    if isinstance(model, Equation) and isinstance(model.potential, Potential):
+        calls.append((model.potential.F,))
+    if isinstance(model, AllenCahn) and model.source and isinstance(model.mobility, str):
+        calls.append((model.source, *grid.coords()))
+    traces = [None if getattr(call[0], "is_pure", False) else tracing.trace(*call) for call in calls]
+
+    def has_changed() -> bool:
+        before = traces.copy()
+        traces[:] = (old and tracing.trace(*call) for old, call in zip(before, calls, strict=True))
+        return any(old and not old.is_like(new) for old, new in zip(before, traces, strict=True))
+
+    return has_changed
 
 
 def _include(
