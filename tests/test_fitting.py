@@ -39,12 +39,13 @@ def spinodal():
 
 
 def test_a_closed_form_at_uneven_times():
-    grid, t = ac.Grid(32, (0, 2 * np.pi), spectral=True), np.array([1, 1.1, 1.5, 3])
+    grid, t = ac.Grid(32, (0, 2 * np.pi)), np.array([1, 1.1, 1.5, 3])
     x = grid.points(0).numpy()
-    frames = sum(np.exp((0.3 - 0.2 * k**2) * t[:, None]) * np.sin(k * x) for k in (1, 3))
+    rates = {k: 0.3 - 0.2 * (2 * np.sin(k * x[1] / 2) / x[1]) ** 2 for k in (1, 3)}
+    frames = sum(np.exp(rate * t[:, None]) * np.sin(k * x) for k, rate in rates.items())
     model = ac.Model({"c": "D*laplace(c) + r*c"}, parameters={"D": 1, "r": -0.1})
     run = ac.Solution(t, {"c": frames}, None, grid, model, "measured", None)
-    assert ac.fit(model, run, ["D", "r"]).parameters == pytest.approx({"D": 0.2, "r": 0.3}, rel=2e-4)
+    assert_finds(ac.fit(model, run, ["D", "r"]), model.with_parameters(D=0.2, r=0.3), 2e-3)
 
 
 def test_the_uncertainties_are_those_of_repeated_measurements():

@@ -19,7 +19,7 @@ from acfast.grid import Grid
 Fields = dict[str, np.ndarray]
 Advance = Callable[[Fields, float, float], Fields]
 
-_FINEST = 1e-4  # of a field's variation: a smaller innovation may be the solver's error, so it weighs no more
+_FINEST = 1e-3  # of a field's variation: a smaller innovation may be the solver's error, so it weighs no more
 
 
 class Shells:
