@@ -140,6 +140,7 @@ class Function:
         if not operations:
             return None
         results = {each: symbol(name, 0, EVERY_AXIS) for name, each in operations.items()}
+        results |= {each: node("difference", [x]) for each, x in results.items() if each.is_slope}
         stacks = [substituted(stack, results) for stack in self._stacks]
         before = Function([[arg for each in first for arg in each.args]])
         return operations, before, Function(stacks[: self._count], stacks[self._count :])

@@ -30,7 +30,7 @@ _POINTWISE: dict[str, Callable[..., Any]] = {name: getattr(torch, name) for name
     "less_equal": _as_number(torch.le),
     "where": lambda test, yes, no: torch.where(test != 0, yes, no),
     "log_of_ratio": lambda a, b: a.log() - b.log(),
-    "atan2": lambda y, x: torch.atan2(y, x + 0.0),  # a flat field may have the slope -0, and its angle is 0 too
+    "atan2": lambda y, x: torch.atan2(y, x + 0.0),  # a flat field's slope may be -0
 }
 
 
