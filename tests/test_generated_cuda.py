@@ -44,6 +44,11 @@ MODELS = {
         ac.Grid((3, 4, 5), spacing=1, bc="neumann"),
     ),
 }
+each_model = pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("alloy", torch.float64), ("dendrite", torch.float32), ("equilibrium", torch.float64)],
+    ids=str,
+)
 
 
 def run_and_gradients(name, dtype=torch.float64, device="cpu"):
@@ -64,7 +69,7 @@ def assert_alike(results, expected, tolerance):
 
 
 @as_cuda
-@pytest.mark.parametrize("name", MODELS)
+@each_model
 def test_runs_and_gradients_take_the_cuda_code_alone(name, backend, dtype):
     with backends.use("torch"):
         expected = run_and_gradients(name, dtype)
@@ -79,10 +84,10 @@ def test_runs_and_gradients_take_the_cuda_code_alone(name, backend, dtype):
 
 @emulated
 @pytest.mark.skipif(not PTXAS, reason="needs ptxas")
-@pytest.mark.parametrize(("name", "bits"), [("alloy", 64), ("dendrite", 32), ("equilibrium", 64)])
-def test_ptxas_assembles_every_kernel_of_a_run_and_its_gradients(name, bits, tmp_path):
+@each_model
+def test_ptxas_assembles_every_kernel_of_a_run_and_its_gradients(name, dtype, tmp_path):
     with backends.use(backends.EMULATED[0]):
-        run_and_gradients(name, getattr(torch, f"float{bits}"))
+        run_and_gradients(name, dtype)
         modules = list(dict.fromkeys(text for text, _ in emulated_driver.LIBRARY.launches))
     texts = [driver.ptx_of(module) for module in modules]
     assert len(texts) > 12

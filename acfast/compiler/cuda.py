@@ -159,7 +159,11 @@ class _Sweep:
         code, frame = thread.code, self._frame(thread)
         starts = [code.constant(_DOUBLE, -math.inf if n.op == "largest" else 0) for n, _ in of.reductions]
         loop, (point, *totals) = code.open_loop([thread.index, *starts])
-        counts, position, rest = [thread[name] for name in ("slices", "rows", "columns")], list[Value](), point
+        counts, position, rest = (
+            [thread[name] for name in ("slices", "rows", "columns")],
+            list[Value](),
+            point,
+        )
         for axis, count in reversed(list(zip(roles, counts, strict=True))):
             rest, index = (rest, point.like(0)) if axis is None else _divided(rest, count)
             position.insert(0, index)
