@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, spread
+from acfast._members import Indices, Values, spread
 from acfast.solvers.schemes import ChebyshevTableau
 from acfast.solvers.stepper import Purpose, Step, Stepper, measure, plus
 from acfast.systems.base import ReversibleKernel, System
@@ -17,14 +17,31 @@ class ChebyshevStepper(Stepper):
 
     tableau: ChebyshevTableau
 
-    def __init__(self, system: System, tableau: ChebyshevTableau, u: Tensor, purpose: Purpose) -> None:
+    def __init__(
+        self,
+        system: System,
+        tableau: ChebyshevTableau,
+        u: Tensor,
+        purpose: Purpose,
+        hint: Tensor | None = None,
+    ) -> None:
         super().__init__(system, tableau, u, purpose)
         kernel, self._coefficients = system.kernels.chebyshev, tableau.coefficients()
         self._vectors, self._fused, self._reversible, self._is_fresh = [u] * 4, None, None, False
         if purpose is not Purpose.GRADIENTS and kernel:
-            self._vectors, self._fused = kernel.start(u)
+            self._vectors, self._fused = kernel.start(u, tableau.corrects)
+            if tableau.corrects:
+                self._vectors[6][:] = 0 if hint is None else hint
         elif isinstance(kernel, ReversibleKernel):
             self._reversible = kernel.reversible
+
+    def accept(self, rejected: Indices | None = None) -> None:
+        if rejected is not None and self.tableau.corrects:
+            self._vectors[7 - self._state // 2][rejected] = self._vectors[6 + self._state // 2][rejected]
+        super().accept(rejected)
+
+    def hint(self) -> Tensor | None:
+        return self._vectors[6 + self._state // 2].clone() if self.tableau.corrects else None
 
     def field(self) -> Tensor:
         return self.system.inside(self._vectors[self._state].clone())

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from acfast._members import Indices, merged, part_of
 from acfast.solvers.methods import Method
+from acfast.solvers.schemes import Tableau
 from acfast.solvers.stepper import Purpose, Stepper
 from acfast.systems.base import System, system_of
 
@@ -17,13 +18,13 @@ class Cohorts:
         self.everyone = np.arange(len(u))
         self._steppers: dict[Method, tuple[Indices, Stepper]] = {}
         self._lent: tuple[Indices, Stepper] | None = None
-        self._hints: Tensor | None = None
+        self._hints: dict[Tableau, Tensor] = {}
 
     def lend(self, method: Method, members: Indices) -> Stepper:
         """The stepper may move those members until `take_back`."""
         if method not in self._steppers or self._steppers[method][0].tobytes() != members.tobytes():
             self._dismiss(members, method)
-            system, hint = system_of(self._system, self._u, members), self._hints
+            system, hint = system_of(self._system, self._u, members), self._hints.get(method.tableau)
             hint = None if hint is None else part_of(hint, members)
             self._steppers[method] = (
                 members,
@@ -63,5 +64,13 @@ class Cohorts:
             if other == method or is_taken[held].any():
                 del self._steppers[other]
                 if (hint := stepper.hint()) is not None:
-                    hints = hint.new_zeros(self._u.shape) if self._hints is None else self._hints
-                    self._hints = merged(hints, held, hint)
+                    hints = self._hints.get(other.tableau)
+                    self._hints[other.tableau] = merged(
+                        hint.new_zeros(self._u.shape) if hints is None else hints, held, hint
+                    )
+        for (
+            tableau,
+            hints,
+        ) in self._hints.items():  # a hint is of no use once another scheme has moved the member
+            if method is None or tableau is not method.tableau:
+                hints[members] = 0

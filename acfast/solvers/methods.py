@@ -40,7 +40,7 @@ class Method(NamedTuple):
             )
             return ImplicitStepper(system, tableau, u, purpose, hint)
         if isinstance(tableau, ChebyshevTableau):
-            return ChebyshevStepper(system, tableau, u, purpose)
+            return ChebyshevStepper(system, tableau, u, purpose, hint)
         if purpose is Purpose.GRADIENTS and system.kernels.program:
             return ReversibleStepper(system, tableau, u)
         return ModalStepper(system, tableau, u, purpose)
@@ -53,11 +53,15 @@ def tableaus_for(
     if _checks.one_of("scheme", scheme, schemes.SCHEMES) == "auto":
         if not adapts:
             return (schemes.ETDRK4,) if system.splits else (schemes.RKC2, schemes.SDIRK3)
+        kernel = system.kernels.chebyshev
+        # A correction would be no part of the gradient, and would carry a jump in time into the next step.
+        corrects = kernel and kernel.corrects and system.is_autonomous and not needs_gradients
+        chebyshev = schemes.CORRECTED_RKC if corrects else schemes.RKC2
         if not system.splits:
-            return schemes.RKC2, schemes.SDIRK3
-        if needs_gradients or not system.kernels.chebyshev:  # in torch, its many stages are too slow
+            return chebyshev, schemes.SDIRK3
+        if needs_gradients or not kernel:  # in torch, its many stages are too slow
             return schemes.ETDRK4, schemes.SDIRK3
-        return schemes.ETDRK4, schemes.RKC2, schemes.SDIRK3
+        return schemes.ETDRK4, chebyshev, schemes.SDIRK3
     tableau = schemes.TABLEAUS[scheme]
     if tableau is schemes.STABILISED and adapts:
         raise ValueError("scheme 'stabilised' is for long fixed steps, and needs a dt")

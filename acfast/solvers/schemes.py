@@ -75,6 +75,10 @@ class ImplicitTableau:
 class ChebyshevTableau:
     """The Runge-Kutta-Chebyshev schemes (van der Houwen and Sommeijer, 1980). They are explicit in the whole equation,
     and their stability bound, on `h` times the spectral radius, grows as the square of their stages.
+
+    They are of second order, with the error `C h³ u'''`. The gap to the trapezoidal rule tells `u'''`, so the third order
+    costs nothing more: each step adds the error that the step before foretells to its rate, as a constant force. The
+    stages damp the stiff modes of that force, and so the stability bound stays the same.
     """
 
     order: int = 2
@@ -84,6 +88,10 @@ class ChebyshevTableau:
     @property
     def stability_bound(self) -> float:
         return 0.65 * (self.most_stages**2 - 1)
+
+    @property
+    def corrects(self) -> bool:
+        return self.order == 3
 
     def stages(self, decay: Values) -> Values:
         """The fewest that are stable where `h` times the spectral radius is `decay`."""
@@ -197,6 +205,7 @@ SDIRK3 = ImplicitTableau(
 )
 
 RKC2 = ChebyshevTableau()
+CORRECTED_RKC = ChebyshevTableau(order=3)
 
 TABLEAUS: dict[str, Tableau] = {
     "etdrk4": ETDRK4,

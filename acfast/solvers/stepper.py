@@ -86,7 +86,7 @@ class Stepper(abc.ABC):
         """The state, in memory that later steps leave alone."""
 
     def hint(self) -> Tensor | None:
-        """What would make the next step cheaper for a later stepper of the same members."""
+        """What a later stepper of the same scheme and members needs to go on as this one would."""
         return None
 
     def _begin(self, t: Values) -> None:  # noqa: B027

@@ -129,11 +129,13 @@ class FusedStep(NamedTuple):
 
 
 class ChebyshevKernel(Protocol):
-    """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`."""
+    """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`. One that `corrects` also takes those of a
+    tableau that does, and then keeps `u'''` for each of its two states in the vectors 6 and 7."""
 
     cost: float
+    corrects: bool
 
-    def start(self, u: Tensor) -> tuple[Tensor, Callable[..., None]]:
+    def start(self, u: Tensor, corrects: bool) -> tuple[Tensor, Callable[..., None]]:
         """The vectors of a stepper whose state is `u`, and what attempts a step on them.
 
         That takes `(measures, t, h, stages, coefficients, state, is_fresh)`. The rate at a state that `is_fresh` is
