@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from acfast import backend
+from acfast._bulk_energy import span_of
 from acfast._tracing import is_tracked
 from acfast.compiler.cpu import REGISTER_BYTES
 from acfast.compiler.rows import RowFunction
@@ -22,7 +23,7 @@ from acfast.formulas.derivatives import tangents
 from acfast.formulas.graph import EVERY_AXIS, ONE, Node, in_order, symbol
 from acfast.formulas.tracing import ARGUMENT, Trace, agree, evaluated, inputs_in
 from acfast.formulas.values import IN_NUMPY, IN_TORCH
-from acfast.potentials import MAX_DEGREE, BulkEnergy, DoubleWell, FloryHuggins, Polynomial, Potential, span_of
+from acfast.potentials import MAX_DEGREE, BulkEnergy, DoubleWell, FloryHuggins, Polynomial, Potential
 
 _U, _NUMBERS = symbol("#row", 0, EVERY_AXIS), "#numbers"
 _FRACTIONS = (np.arange(16) + 1 / math.e) / 16

@@ -195,6 +195,8 @@ SOURCES = {
     "by member": lambda t, x, y: SIZES * torch.cos(SIZES * t) * x + SIZES * y,
     "box": lambda t, x, y: ((t / 3 > 0.11) & (t < 0.7)) * x,
     "choice": lambda t, x, y: torch.where(t > HALF, t * y, x / (1 + t)),
+    "waves": lambda t, x, y: torch.sin(2 * (t - x) + 1 + SIZES) - torch.cos(x * y - SIZES * t * t),
+    "front": lambda t, x, y: (x < 2.1 * t) * y / 9,
     "sawtooth": lambda t, x, y: (t % 0.4) * x,
     "moving": lambda t, x, y: SIZES * torch.exp(-((x - 2.3 * t) ** 2) - y * y) * (t < 0.83),
 }

@@ -36,7 +36,7 @@ class Forcing:
 
 
 class _SummedForcing:
-    """Writes the forcing of a step from its `Terms`, in one pass for each."""
+    """Writes the forcing of a step from its `Terms`, in one pass for each, and tells where it has not jumped."""
 
     def __init__(self, nodes: Sequence[float]) -> None:
         times = sorted({*nodes, *_PROBE})
@@ -53,9 +53,11 @@ class _SummedForcing:
             return False
         amplitudes, modes, marks = terms
         if last is None or last.modes is not modes or last.amplitudes.shape != amplitudes.shape:
-            self._allocate(amplitudes, modes)
             last = None
-        self._mixed.copy_(torch.from_numpy(self._mix @ amplitudes.reshape(len(amplitudes), -1)))
+        if modes:
+            if last is None:
+                self._allocate(amplitudes, modes)
+            self._mixed.copy_(torch.from_numpy(self._mix @ amplitudes.reshape(len(amplitudes), -1)))
         if last is None or marks is None or last.marks is None:
             return False
         return not marks.size or bool((marks[0] == last.marks[-1]).all())
@@ -134,8 +136,8 @@ class ModalStepper(Stepper):
         """That of each stage. Its third difference goes to any vector `probe`."""
         if self._terms and (summed := self._summed):
             if not summed.follows_on(terms := self._terms(step.t + summed.nodes * step.h)):
-                self._evaluate(summed.start() if terms else self._forcing(step, [0]))
-            if terms:
+                self._evaluate(summed.start() if terms and terms.modes else self._forcing(step, [0]))
+            if terms and terms.modes:
                 if probe >= 0:
                     summed.probe(self._vectors[probe])
                 return summed.stages()

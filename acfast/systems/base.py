@@ -23,7 +23,8 @@ class Terms(NamedTuple):
 
     Attributes:
         amplitudes: Of the shape `(times, members or 1, terms)`.
-        modes: Each of the shape `(members or 1, *grid.shape)`. The list is the same object until the forcing changes.
+        modes: Each of the shape `(members or 1, *grid.shape)`. The list is the same object until the forcing
+            changes. It is empty if the forcing is no such sum.
         marks: Along the same first two axes, numbers that change wherever it jumps; or None if that is not known.
     """
 
@@ -42,7 +43,7 @@ class Splitting(NamedTuple):
         nonlinear: `N`, from points to points.
         forcing: A stack of the modes of the rest at some times, or None if there is no rest.
         learned: If `Kernels.program` evaluates an `N` whose tensors need gradients: `N(u, *tensors)`, and those.
-        terms: If it can, gives the same more cheaply and without gradients, for times of the shape `(times, members or 1)`.
+        terms: May give the same more cheaply, without gradients, for times of the shape `(times, members or 1)`.
     """
 
     mobility: Tensor

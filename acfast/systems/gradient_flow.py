@@ -115,7 +115,7 @@ class GradientFlow(System):
             self.spread(self.shift),
             self.potential.derivative,
             flow._forcing if has_forcing else None,
-            SeparatedForcing(flow) if self._separates else None,
+            SeparatedForcing(flow) if isinstance(self.source, Traced) else None,
             (potential.force, *potential.tensors) if isinstance(potential, Compiled) else None,
         )
 
@@ -127,7 +127,7 @@ class GradientFlow(System):
             if is_tracked(sources, factor):
                 drives = (sources * factor).to(self.zero.dtype)
             else:  # in one pass
-                drives = self.zero.new_empty(torch.broadcast_shapes(sources.shape, np.shape(factor)))
+                drives = self.zero.new_empty(np.broadcast_shapes(sources.shape, np.shape(factor)))
                 torch.mul(sources, factor, out=drives)
             terms.append(TRANSFORM(drives, self.grid.code, False))
         if (walls := wall_modes(self.grid, self.zero)) is not None:

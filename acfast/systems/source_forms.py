@@ -64,11 +64,25 @@ def _combined(n: Node, *parts: list[_Term]) -> list[_Term] | None:
             return left + (right if n.op == "+" else negated(right))
         case ("*", [[_], _]) | ("*" | "/", [_, [_]]):
             return [(joined(a, b), joined(f, g)) for a, f in parts[0] for b, g in parts[1]]
+        case "sin" | "cos", [terms]:
+            return _wave(n.op, terms)
         case "where", [_, yes, no] if not (test := n.args[0]).axes:
             return [(node("where", [test, a, ZERO]), f) for a, f in yes] + [
                 (node("where", [test, ZERO, a]), f) for a, f in no
             ]
     return None
+
+
+def _wave(op: str, terms: list[_Term]) -> list[_Term] | None:
+    """The sine or cosine of a function of time plus one of space, by the addition theorems."""
+    timed = [term for term in terms if ARGUMENT in in_order([term[0]])]
+    if any(field is not ONE for _, field in timed):
+        return None
+    parts = [a for a, _ in timed], [node("*", term) for term in terms if term not in timed]
+    phase, place = (functools.reduce(lambda a, b: node("+", [a, b]), each, ZERO) for each in parts)
+    sin, cos = node("sin", [phase]), node("cos", [phase])
+    first, second = (sin, cos) if op == "sin" else (cos, node("negative", [sin]))
+    return [(first, node("cos", [place])), (second, node("sin", [place]))]
 
 
 class Form:
@@ -82,7 +96,7 @@ class Form:
         self.trace = trace._replace(inputs=tuple(values.detach() for values in trace.inputs))
         self._grid, self._x, self._of, self._modes = grid, x, of, dict[torch.dtype, Any]()
         self.terms, self._parts, self._marks = analysed(trace.root)
-        order = in_order(self._parts)
+        order = in_order([*self._parts, *(self._marks or ())])
         numbers = (n for n in order if n.op == "constant" or (n.op == "symbol" and n is not ARGUMENT))
         self._numbers = {
             n: np.float64(n.data) if n.op == "constant" else trace.inputs[n.data[1]].numpy(force=True).ravel()
@@ -102,10 +116,8 @@ class Form:
         with np.errstate(all="ignore"):
             for n, operation in self._operations:
                 values[n] = operation(*[values[arg] for arg in n.args])
-        table, count = (
-            np.empty((len(times), max(times.shape[1], self._members), len(roots))),
-            len(self._parts),
-        )
+        table = np.empty((len(times), max(times.shape[1], self._members), len(roots)))
+        count = len(self._parts)
         for k, root in enumerate(roots):
             table[..., k] = values[root]
         return table[..., :count], None if self._marks is None else table[..., count:]
@@ -140,11 +152,8 @@ class Form:
         numbers, _ = self.in_time(np.stack(np.broadcast_arrays(*times)).reshape(len(times), -1))
         numbers = numbers.transpose(1, 0, 2).reshape(numbers.shape[1], -1)
         members = max([len(numbers), *map(len, self.trace.inputs)])
-        function, inputs = (
-            _compiled(self.trace.root, len(times)),
-            {"#times": torch.from_numpy(numbers).to(self._x)},
-        )
-        return function(self._setting, members, inputs)[0].transpose(0, 1)
+        inputs = {"#times": torch.from_numpy(numbers).to(self._x)}
+        return _compiled(self.trace.root, len(times))(self._setting, members, inputs)[0].transpose(0, 1)
 
     @functools.cached_property
     def _setting(self) -> compiled.Setting:
@@ -156,7 +165,7 @@ class _Analysis(NamedTuple):
     """
     Attributes:
         parts: The amplitudes of the `terms`, or without those the numbers that compiled code reads.
-        marks: The steps within the amplitudes, unless those may jump in other ways too.
+        marks: The steps in time alone, unless the source may jump in other ways too.
     """
 
     terms: list[_Term] | None
@@ -166,11 +175,14 @@ class _Analysis(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def analysed(root: Node) -> _Analysis:
-    if not (terms := _separated(root)):
-        return _Analysis(None, tracing.variables_among(frontier([root], lambda n: n.axes), root), None)
-    timed = dependents(parts := [amplitude for amplitude, _ in terms], lambda n: n is ARGUMENT)
+    timed = dependents([root], lambda n: n is ARGUMENT)
     marks = [n for n in timed if n.op in tracing.STEPS]
-    return _Analysis(terms, parts, None if any(n.op in ("%", "atan2") for n in timed) else marks)
+    is_marked = not any(n.axes for n in marks) and not any(n.op in ("%", "atan2") for n in timed)
+    if terms := _separated(root):
+        parts = [amplitude for amplitude, _ in terms]
+    else:
+        parts = tracing.variables_among(frontier([root], lambda n: n.axes), root)
+    return _Analysis(terms, parts, marks if is_marked else None)
 
 
 @functools.lru_cache(maxsize=64)

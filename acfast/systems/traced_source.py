@@ -220,14 +220,18 @@ class SeparatedForcing:
     def __call__(self, times: np.ndarray) -> Terms | None:
         flow = self._flow
         assert isinstance(flow.source, Traced)
-        if not ((form := flow.source.form) and form.terms):
+        if not (form := flow.source.form):
             return None
+        amplitudes, marks = form.in_time(times)
+        if not form.terms:
+            if form is not self._form:
+                self._form, self._modes = form, list[Tensor]()
+            return Terms(amplitudes[..., :0], self._modes, marks)
         if form is not self._form:
             modes, units = form.modes(flow.zero.dtype)
             self._form, self._factors = form, -units / np.reshape(on_host(flow.mobility), (-1, 1))
             walls = wall_modes(flow.grid, flow.zero)
             self._modes = modes if walls is None else [*modes, -flow.kappa * walls[None]]
-        amplitudes, marks = form.in_time(times)
         amplitudes = amplitudes * self._factors
         if len(self._modes) > len(form.terms):
             amplitudes = np.concatenate([amplitudes, np.ones_like(amplitudes[..., :1])], 2)
