@@ -51,7 +51,8 @@ class Case:
         self.spectral = not self.is_shallow and rng.random() < 0.25
         self.grid = ac.Grid(shape, spacing=spacing, bc=self.boundaries, spectral=self.spectral)
         self.fields, members = ["u", "v"][: rng.randint(1, 2)], rng.choice([1, 1, 3])
-        self._has_sine_series = self.spectral and BOUNDARIES[-1] in self.boundaries
+        # A sine series cannot differentiate a coefficient, whose values on the walls it does not know.
+        self._coefficient = "k" if self.spectral and BOUNDARIES[-1] in self.boundaries else "q"
         self.energy = self._short(110, rng.randint(1, 3), self._of_first_order)
         self.rates = {field: self._short(90, rng.randint(0, 2), self._of_a_rate) for field in self.fields}
         self._generator = torch.Generator().manual_seed(seed)
@@ -82,11 +83,9 @@ class Case:
         parts = [self._pointwise(self._rng.choice([depth - 1, depth // 2]), leaf) for _ in range(3)]
         return self._rng.choice(POINTWISE).format(*parts)
 
-    def _leaf(self, is_differentiated=False):
+    def _leaf(self):
         others = ["k", "t", "0.7", "2", "(pi/4)", f"sin({self._axis()})", f"({self._axis()}/30)"]
-        return self._rng.choice(
-            [*self.fields * 6, *others, *["q"] * (not (is_differentiated and self._has_sine_series))]
-        )
+        return self._rng.choice([*self.fields * 6, *others, self._coefficient])
 
     def _axis(self):
         return self._rng.choice("xyz"[: self.ndim])
@@ -94,11 +93,11 @@ class Case:
     def _operand(self):
         if not self.is_shallow and self._rng.random() < 0.2:
             return self._of_first_order()
-        return self._pointwise(self._rng.random() < 0.3, lambda: self._leaf(True))
+        return self._pointwise(self._rng.random() < 0.3, self._leaf)
 
     def _vector(self):
         components = ", ".join(self._leaf() for _ in range(self.ndim))
-        a, b = self._operand(), self._leaf(True)
+        a, b = self._operand(), self._leaf()
         return self._rng.choice(
             [f"grad({a})"] * 4 + [f"(grad({a}) - grad({b})/2)", f"(grad({a}) + vector({components}))"]
         )
@@ -115,9 +114,8 @@ class Case:
             lambda: f"mean({self._pointwise(1, self._of_first_order if rng.random() < 0.3 else self._leaf)})",
         ]
         if self.ndim > 1:
-            angle = (
-                f"{rng.choice([1, 2, 3, 4, 6, -4])}*(atan2(dy({u}), dx({u})) - {rng.choice(['0', 'k', 'q'])})"
-            )
+            m, turn = rng.choice([1, 2, 3, 4, 6, -4]), rng.choice(["0", "k", self._coefficient])
+            angle = f"{m}*(atan2(dy({u}), dx({u})) - {turn})"
             choices.append(lambda: f"({rng.choice(['sin', 'cos'])}({angle})*(dx({u})^2 + dy({u})^2))")
         return f"({rng.choice(choices)()})"
 

@@ -136,6 +136,7 @@ def test_random_formulas_agree_with_finite_differences_and_with_their_text(seed)
     "energy",
     [
         "where(t > 1, log(u) + sqrt(t - 1)*u^2, u^2)",
+        "where(q > 0.1, sqrt(q)*u^2, u^2) + where(x > 2 + k, sqrt(x - 2 - k), 0)*u^2",
         "where(u > 5, sqrt(k - 5)*u^2, k*u^2)",
         "where(u > 0.1, k*sqrt(u)^3 - sin(sqrt(u))*dx(u)^2, u)",
         "where(u > 0.1, where(u < 0.7, log(0.75 - u)*sqrt(u), sqrt(u))*k, u)",

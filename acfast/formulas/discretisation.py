@@ -167,10 +167,20 @@ def _is_a_field(n: Node) -> bool:
 
 def _statics(outputs: Sequence[Node]) -> list[Node]:
     """Sums and products of coefficients cost less than the memory for their result, but coordinates need float64."""
+    # A root or logarithm of a user's input may be NaN in a branch not taken, and torch's gradient would spread that.
+    branches = [arg for n in in_order(outputs) if n.op == "where" for arg in n.args[1:]]
+    given = dependents(branches, lambda n: n.op == "symbol" and not n.data[0].startswith("#"))
+    guarded = {n for n in given if n.op in ("log", "log1p", "pow") or (n.op == "power" and n.data % 1)}
 
     def stays(n: Node) -> bool:
         is_mask = n.op == "symbol" and n.data[0].startswith("#interior")
-        return _is_a_field(n) or n is TIME or is_mask or n.op in ("call", "difference")
+        return (
+            _is_a_field(n)
+            or n is TIME
+            or is_mask
+            or n.op in ("call", "difference")
+            or (n in guarded and n.axes > 0)
+        )
 
     def pays(n: Node) -> bool:
         return n.data[0].startswith("#coordinate") if n.op == "symbol" else n.op not in ("add", "multiply")
