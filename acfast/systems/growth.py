@@ -56,16 +56,16 @@ def growing(
         return x if conserved is None else x - conserved * field_means(x)
 
     def step(linear: Linearisation, reduction: np.ndarray, x: Tensor) -> Tensor:
-        return allowed(linear.solve_preconditioned(linear.matrix.precondition(x), reduction)[0])
+        return allowed(linear.solve(x * units, reduction)[0] / units)
 
     x, found, active = allowed(start), torch.zeros_like(u), fastest > slowest
-    left, tau = np.ones(len(u)), np.where(active, 0.25 / fastest, 0.0)
+    left, is_direct, tau = np.ones(len(u)), np.zeros(len(u), bool), np.where(active, 0.25 / fastest, 0.0)
     while active.any():
-        linear = Linearisation(system, u, 0.0, StageMatrix(system, u, 0.0, tau, units))
+        linear = Linearisation(system, u, 0.0, StageMatrix(system, u, 0.0, tau, units, is_direct))
         solve = functools.partial(step, linear, np.where(active, accuracy, math.inf))
         x, grows, shares = _examined(Arnoldi(solve, x, 4 * steps), active, tau * slowest, steps, accuracy)
         found = chosen(grows, x, found)
-        left *= shares
+        left, is_direct = left * shares, linear.matrix.is_direct & active
         active = active & ~grows & (left > _FADED) & (tau * slowest < 0.49)
         tau = np.where(active, np.minimum(_RISE * tau, 0.5 / slowest), 0.0)
     return allowed(found)

@@ -1,21 +1,22 @@
 """The linear systems `(I - τJ) x = r` of a model, solved by preconditioned GMRES on its compiled tangent."""
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Values, spread
+from acfast import _checks
+from acfast._members import Values, on_host, spread, where
 from acfast.compiler.function import Function
 from acfast.formulas.calculus import STATE
 from acfast.formulas.derivatives import cotangents
 from acfast.formulas.discretisation import Discretisation
 from acfast.formulas.graph import EVERY_AXIS, symbol
-from acfast.systems import preconditioners
 from acfast.systems.krylov import gmres
-from acfast.systems.preconditioners import Banded, Modal, Preconditioner
+from acfast.systems.preconditioners import Factors, Modal
 from acfast.systems.stencils import reach_of, stencils_of
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ NO_SIZE = 1 + 2.0**-20
 """The unit of a field that is zero so far."""
 
 _COTANGENT = "#cotangent"
-_STIFFER = 4  # than most, at which a point counts as stiff
+_STIFFER = 2  # than its spring, at which a point counts as stiff on its own
+_MOST_FOR_FACTORS = 2e6  # microseconds
 
 
 def field_means(u: Tensor) -> Tensor:
@@ -57,30 +59,44 @@ def conserved_in(system: "ModelSystem") -> Tensor | None:
 
 
 class Costs(NamedTuple):
-    """In microseconds on two cores.
+    """In microseconds on two cores. They follow from the model's size alone, so that nothing is compiled for them.
 
     Attributes:
-        setup: That of a `StageMatrix`.
-        iteration: That of an iteration of GMRES.
-        iterations: How many of those a step of Newton's method is likely to take.
+        stencils: That of the stencils.
+        tangent: That of an iteration of GMRES without its preconditioner.
+        factors: With `direct`, those of making and of applying LU factors; infinite where those will not do.
+        symbols: With `modal`, those of making and of applying the preconditioner in the modes.
+        prefers_factors: Whether to begin with factors. They are the safer way, so they may cost somewhat more.
     """
 
-    is_banded: bool
-    setup: float
-    iteration: float
-    iterations: float
+    stencils: float
+    tangent: float
+    factors: float
+    direct: float
+    symbols: float
+    modal: float
+    prefers_factors: bool
 
+    @classmethod
+    def of(cls, system: "ModelSystem") -> "Costs":
+        grid, fields, reach = system.grid, len(system.graphs.state), reach_of(system.graphs)
+        unknowns, kernel = grid.size * fields, system.kernels.chebyshev
+        rate = 50 + 2 * kernel.cost * grid.size if kernel else 2 * system.rate_cost
+        tangent, modal = 50 + rate + 0.004 * unknowns, 40 + 0.008 * unknowns
+        separator = fields * max(reach * grid.size // max(grid.shape), 1)
+        work = separator * (max(separator / 100, 1) if min(grid.shape) > 4 and grid.ndim == 3 else 1)
+        factors, direct = 60 + unknowns * (0.25 + 0.03 * work), 10 + unknowns * (0.02 + 0.007 * work**0.5)
+        is_exact = not (grid.spectral and reach)
+        prefers = is_exact and (grid.ndim == 1 or not reach or factors < 60 * (tangent + modal))
+        if not prefers and (factors > _MOST_FOR_FACTORS or not (is_exact or set(grid.bc) == {"periodic"})):
+            factors = math.inf
+        return cls(300 + 10 * rate, tangent, factors, direct, 300 + 0.01 * unknowns * fields, modal, prefers)
 
-def costs(system: "ModelSystem") -> Costs:
-    """They follow from the model's size alone, so that nothing is compiled for them."""
-    grid, fields, reach = system.grid, len(system.graphs.state), reach_of(system.graphs)
-    unknowns, kernel = grid.size * fields, system.kernels.chebyshev
-    rate = 50 + 2 * kernel.cost * grid.size if kernel else 2 * system.rate_cost
-    setup, iteration = 300 + 10 * rate, 50 + rate + 0.004 * unknowns
-    if preconditioners.suits_a_band(grid, fields, reach):
-        factors, solve = preconditioners.band_costs(unknowns, preconditioners.bandwidth(grid, fields, reach))
-        return Costs(True, setup + factors, iteration + solve, 2)
-    return Costs(False, setup + 300 + 0.01 * unknowns * fields, iteration + 40 + 0.008 * unknowns, 10)
+    def setup(self, is_direct: Values) -> Values:
+        return self.stencils + where(is_direct, self.factors, self.symbols)
+
+    def iteration(self, is_direct: Values) -> Values:
+        return self.tangent + where(is_direct, self.direct, self.modal)
 
 
 @functools.lru_cache(maxsize=64)
@@ -99,25 +115,47 @@ class StageMatrix:
 
     Attributes:
         sizes: The units of each member's fields, which are positive.
-        compliance: How readily each point gives way. It is 1 but for those that are far stiffer than most.
+        is_direct: For each member, whether it has LU factors. The others are preconditioned in the modes.
+        spring: At each point, the share of its stiffness that is due to the time step and the highest derivatives.
+        compliance: How readily each point gives way. It is 1 but for those that are stiff on their own.
     """
 
-    def __init__(self, system: "ModelSystem", u: Tensor, t: Values, tau: Values, sizes: Tensor) -> None:
+    def __init__(
+        self,
+        system: "ModelSystem",
+        u: Tensor,
+        t: Values,
+        tau: Values,
+        sizes: Tensor,
+        is_direct: Values = False,
+    ) -> None:
         self.u, self.t, self.tau, self.sizes = u, t, tau, sizes
-        self.conserved, self.costs = conserved_in(system), costs(system)
-        stencils, grid, fields = stencils_of(system.graphs), system.grid, u.shape[1]
+        self.conserved, self.costs = conserved_in(system), Costs.of(system)
+        self.is_direct = np.zeros(len(u), bool) | is_direct | self.costs.prefers_factors
+        stencils, grid = stencils_of(system.graphs), system.grid
         rows, columns, _ = map(list, zip(*stencils.entries, strict=True))
         values = stencil_values(system, u, t).mul_(sizes[:, columns] / sizes[:, rows] * -spread(tau, u))
-        stiffness = values[:, :fields].add_(1).abs().clamp_(min=1)
-        usual = 1 / field_means(1 / preconditioners.interior(stiffness, grid, stencils.reach))
-        self.compliance = (_STIFFER * usual / stiffness).clamp_(max=1)
-        self.spring = usual / stiffness
-        self._is_even = bool(self.compliance.min() == 1)
-        self._yielding = 1.0 if self._is_even else self.compliance / field_means(self.compliance)
-        self._inverse: Preconditioner = (
-            Banded(stencils, grid, fields, values)
-            if self.costs.is_banded
-            else Modal(stencils, grid, values, None if self._is_even else self.compliance, fields)
+        coupling = (u.new_tensor(stencils.outermost) @ values.abs().flatten(2)).view(u.shape)
+        self.spring = (1 + 2 * coupling) / values[:, : stencils.fields].add_(1).abs().clamp_(min=1)
+        self.compliance = (_STIFFER * self.spring).clamp_(max=1)
+        is_even = bool(self.compliance.min() == 1)
+        self._yielding = 1.0 if is_even else self.compliance / field_means(self.compliance)
+        self._factors = {
+            m: Factors(stencils, grid, on_host(values[m])) for m in np.flatnonzero(self.is_direct).tolist()
+        }
+        self._modal = None
+        if not self.is_direct.all():
+            self._modal = Modal(stencils, grid, values, None if is_even else self.compliance)
+
+    def patience(self) -> np.ndarray:
+        """The iterations of one solve after which each member is better off with new factors."""
+        worth = self.costs.factors / self.costs.iteration(self.is_direct) / 3
+        return np.clip(worth, np.where(self.is_direct, 6, 30), 160)
+
+    def may_factorise(self) -> bool:
+        """Whether the members may have factors. Those hold about a number for each nanosecond of a solve."""
+        return self.costs.factors < math.inf and _checks.has_room(
+            3e4 * self.costs.direct * len(self.u), torch.device("cpu")
         )
 
     def precondition(self, residual: Tensor, is_transposed: bool = False) -> Tensor:
@@ -131,7 +169,19 @@ class StageMatrix:
         return x.add_((field_means(residual) - field_means(x)) * self.conserved * self._yielding)
 
     def slow_error(self, residual: Tensor) -> Tensor | None:
-        return self._inverse.slow_error(residual)
+        """As `Modal` has it. Factors need no such second opinion."""
+        if self._modal is None:
+            return None
+        return chosen(~self.is_direct, self._modal.slow_error(residual), residual.new_zeros(()))
+
+    def _inverse(self, residual: Tensor, is_transposed: bool = False) -> Tensor:
+        x = self._modal(residual, is_transposed) if self._modal else residual
+        if not self._factors:
+            return x
+        rights, results = on_host(residual), np.array(on_host(x), order="C")
+        for m, factors in self._factors.items():
+            results[m].ravel()[:] = factors.solve(rights[m].ravel(), "NT"[is_transposed])
+        return torch.from_numpy(results).to(residual)
 
 
 class Linearisation:
@@ -146,18 +196,31 @@ class Linearisation:
         self.system, self.u, self.t, self.matrix = system.with_inputs({STATE: u}), u, t, matrix
         self.iterations = np.zeros(len(u), int)
 
+    @np.errstate(all="ignore")
     def solve(
         self, right: Tensor, reduction: Values, is_transposed: bool = False
     ) -> tuple[Tensor, np.ndarray]:
-        """The solution, and whether each member's preconditioned residual has fallen by the factor `reduction`."""
-        units = 1 / self.matrix.sizes if is_transposed else self.matrix.sizes
-        x, is_solved = self.solve_preconditioned(
-            self.matrix.precondition(right / units, is_transposed), reduction, is_transposed, most=2000
+        """The solution, and the factor by which each member's preconditioned residual has fallen.
+
+        A member that does not reach the `reduction` in good time gets factors.
+        """
+        old = self.matrix
+        units, may_switch = (
+            1 / old.sizes if is_transposed else old.sizes,
+            ~old.is_direct & old.may_factorise(),
         )
-        return x * units, is_solved
+        most = np.where(may_switch, old.patience() * np.maximum(-np.log10(reduction) / 3, 1), 2000)
+        x, reached = self.solve_preconditioned(
+            old.precondition(right / units, is_transposed), reduction, most, is_transposed
+        )
+        if (switches := may_switch & (reached > reduction)).any():
+            self.matrix = StageMatrix(self.system, old.u, old.t, old.tau, old.sizes, old.is_direct | switches)
+            better, further = self.solve(right, np.where(switches, reduction, math.inf), is_transposed)
+            return chosen(switches, better, x * units), np.where(switches, further, reached)
+        return x * units, reached
 
     def solve_preconditioned(
-        self, right: Tensor, reduction: Values, is_transposed: bool = False, most: int = 160
+        self, right: Tensor, reduction: Values, most: Values, is_transposed: bool = False
     ) -> tuple[Tensor, np.ndarray]:
         """`right` has passed through the preconditioner, and it and the result are in the units of that."""
         matrix, system, u, t = self.matrix, self.system, self.u, self.t
@@ -171,7 +234,6 @@ class Linearisation:
                 image = system.tangent(u, t, x * units)
             return matrix.precondition(x.addcmul(image, factor), is_transposed)
 
-        with np.errstate(all="ignore"):
-            x, is_solved, iterations = gmres(apply, right, reduction, most)
+        x, reached, iterations = gmres(apply, right, reduction, most)
         self.iterations += iterations
-        return x, is_solved
+        return x, reached

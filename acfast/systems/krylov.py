@@ -56,16 +56,18 @@ class Arnoldi:
         return lengths * (lengths > noise)
 
 
+@np.errstate(all="ignore")
 def gmres(
-    apply: LinearMap, right: Tensor, reduction: Values, most: int
+    apply: LinearMap, right: Tensor, reduction: Values, most: Values
 ) -> tuple[Tensor, np.ndarray, np.ndarray]:
     """The `x` for which `apply(x)` is `right`, to a residual that has fallen by the factor `reduction`.
 
-    Also, for each member, whether it got there, and its count of iterations, which is about `most` at the most.
+    Also, for each member, the factor that it came to, and its count of iterations, which is at most `most`.
     """
     members = len(right)
     iterations, space = np.zeros(members, int), Arnoldi(apply, right, _RESTART)
-    left, enough, x = space.length, reduction * space.length, None
+    first = left = space.length
+    enough, x = reduction * first, None
     active = left > enough
     while True:
         # The residual is a multiple of the vector that the Hessenberg matrix has on its left as a null vector.
@@ -77,11 +79,11 @@ def gmres(
             active = active & np.isfinite(entry)
             null[:, k], counts = np.where(active, entry, 0), counts + active
             left = np.where(active, space.length / np.sqrt((null * null).sum(1)), left)
-            active = active & (left > enough)
+            active = active & (left > enough) & (iterations + counts < most)
         change = space.combined(_weights(space, null, counts))
         x, iterations = change if x is None else x + change, iterations + counts
-        if not (active := active & (iterations < most) & (left < 0.98 * space.length)).any():
-            return x, left <= enough, iterations
+        if not (active := active & (left < 0.98 * space.length)).any():
+            return x, np.where(first == 0, 0, left / first), iterations
         space = Arnoldi(apply, right - apply(x), _RESTART)
 
 

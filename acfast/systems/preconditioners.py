@@ -1,17 +1,16 @@
 """Approximate inverses of the matrix `I - τJ` of a model, made from its stencils.
 
-The `values` of those have the shape `(members, entries, *grid.shape)`. Costs are microseconds on two cores.
+The `values` of those have the shape `(members, entries, *grid.shape)`.
 """
 
 import functools
 import math
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import on_host
 from acfast.grid import Grid, decode
 from acfast.ops.modes import TRANSFORM, eigenvalues_along
 from acfast.systems.stencils import Stencils
@@ -19,83 +18,39 @@ from acfast.systems.stencils import Stencils
 _LEAST_PIVOT = 0.25
 
 
-class Preconditioner(Protocol):
-    def __call__(self, residual: Tensor, is_transposed: bool = False) -> Tensor: ...
+class Factors:
+    """The sparse LU factors of one member's matrix, on the host."""
 
-    def slow_error(self, residual: Tensor) -> Tensor | None:
-        """Values whose mean square is that of the error, were all points as soft as the softest. None if the
-        preconditioner is exact, and so needs no second opinion."""
+    def __init__(self, stencils: Stencils, grid: Grid, values: np.ndarray) -> None:
+        import scipy.sparse.linalg  # slow to import, and explicit runs do without it
 
-
-def bandwidth(grid: Grid, fields: int, reach: int) -> int:
-    """A bound on that of the matrix, in the order of `_band`."""
-    outer = int(np.argmax(grid.shape))
-    points = grid.size // grid.shape[outer] * reach * (2 if grid.bc[outer] == "periodic" else 1)
-    return fields * (points + 1 + 2 * reach * (grid.ndim > 1)) - 1
-
-
-def suits_a_band(grid: Grid, fields: int, reach: int) -> bool:
-    """Elimination is the safer way, so it may cost somewhat more."""
-    if not reach:
-        return True
-    width = bandwidth(grid, fields, reach)
-    is_cheap = band_costs(grid.size * fields, width)[0] < 20_000 + 3 * grid.size * fields
-    return is_cheap and not grid.spectral
-
-
-def band_costs(unknowns: int, width: int) -> tuple[float, float]:
-    """Those of a factorisation and of a solve."""
-    return 30 + unknowns * (0.05 + 0.005 * width + 2e-4 * width**2), 10 + unknowns * (0.015 + 1e-3 * width)
+        slots, rows, starts = _pattern(stencils, grid)
+        matrix = scipy.sparse.csc_array((np.bincount(slots, values.ravel()), rows, starts))
+        options = {"SymmetricMode": True, "Equil": False}
+        try:
+            self.solve = scipy.sparse.linalg.splu(matrix, "MMD_AT_PLUS_A", 1e-3, 1, 4, options).solve
+        except RuntimeError:  # it is singular
+            self.solve = lambda right, _: right
 
 
 @functools.lru_cache(maxsize=8)
-def _band(stencils: Stencils, grid: Grid, fields: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """The place of each unknown, that of each value in LAPACK's band storage, and the bandwidth.
+def _pattern(stencils: Stencils, grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The place of each value among those of a matrix of compressed columns, and the two index arrays of that.
 
-    The longest axis runs slowest. A periodic one is folded in two, which brings its ends together.
+    What would cross a wall is zero, so it may be added anywhere.
     """
-    place = np.zeros(grid.shape, int)
-    for axis in np.argsort([-n for n in grid.shape], kind="stable").tolist():
-        k, n = np.arange(grid.shape[axis]), grid.shape[axis]
-        k = np.minimum(2 * k, 2 * (n - k) - 1) if grid.bc[axis] == "periodic" else k
-        place = place * n + k.reshape(-1, *[1] * (grid.ndim - 1 - axis))
-    points = np.indices(grid.shape)
-    columns, gaps = [], []
+    points, count = np.indices(grid.shape).reshape(grid.ndim, -1), stencils.fields * grid.size
+    modes: Any = ["wrap" if bc == "periodic" else "clip" for bc in grid.bc]
+    parts = []
     for row, column, offset in stencils.entries:
-        there = [k - step for k, step in zip(points, offset, strict=False)]
-        # What crosses a wall is zero, so it may be added anywhere.
-        modes = ["wrap" if bc == "periodic" else "clip" for bc in grid.bc]
-        columns.append(place * fields + column)
-        gaps.append(place.take(np.ravel_multi_index(there, grid.shape, modes)) * fields + row - columns[-1])  # type: ignore[call-overload]
-    width = int(np.abs(gaps).max())
-    slots = np.array(columns) * (3 * width + 1) + 2 * width + np.array(gaps)
-    return np.add.outer(np.arange(fields), place * fields).ravel(), slots.ravel(), width
-
-
-class Banded:
-    """The LU factors of each member's matrix, on the host."""
-
-    def __init__(self, stencils: Stencils, grid: Grid, fields: int, values: Tensor) -> None:
-        from scipy.linalg import lapack  # slow to import, and explicit runs do without it
-
-        self._place, slots, width = _band(stencils, grid, fields)
-        self._order, count = np.argsort(self._place), len(self._place)
-        self._solve, self._width = lapack.dgbtrs, width
-        self._factors = []
-        for each in on_host(values).reshape(len(values), -1):
-            band = np.bincount(slots, each, count * (3 * width + 1)).reshape(count, -1).T
-            factors, pivots, _ = lapack.dgbtrf(band, width, width, overwrite_ab=True)
-            factors[2 * width, factors[2 * width] == 0] = 1
-            self._factors.append((factors, pivots))
-
-    def __call__(self, residual: Tensor, is_transposed: bool = False) -> Tensor:
-        rights, width = on_host(residual).reshape(len(residual), -1).take(self._order, 1), self._width
-        for right, (factors, pivots) in zip(rights, self._factors, strict=True):
-            right[:] = self._solve(factors, width, width, right, pivots, is_transposed, overwrite_b=True)[0]
-        return torch.from_numpy(rights.take(self._place, 1)).to(residual).view(residual.shape)
-
-    def slow_error(self, residual: Tensor) -> None:
-        return None
+        there = np.ravel_multi_index(tuple(points - np.array(offset)[: grid.ndim, None]), grid.shape, modes)
+        parts.append((column * grid.size + np.arange(grid.size)) * count + row * grid.size + there)
+    keys, slots = np.unique(np.concatenate(parts), return_inverse=True)
+    return (
+        slots,
+        (keys % count).astype(np.int32),
+        keys.searchsorted(count * np.arange(count + 1)).astype(np.int32),
+    )
 
 
 def interior(values: Tensor, grid: Grid, reach: int) -> Tensor:
@@ -127,7 +82,7 @@ def symbols(stencils: Stencils, grid: Grid, uniform: Tensor, is_diagonal: bool) 
 
     Its shape is `(members, fields, *grid.shape)` if only its diagonal is wanted, and else has one more `fields`.
     """
-    fields, size = 1 + max(entry.row for entry in stencils.entries), stencils.reach + 1
+    fields, size = stencils.fields, stencils.reach + 1
     kept = [k for k, (row, column, _) in enumerate(stencils.entries) if row == column or not is_diagonal]
     blocks = (fields,) if is_diagonal else (fields, fields)
     shape = (*blocks, *[size] * grid.ndim)
@@ -150,14 +105,11 @@ def symbols(stencils: Stencils, grid: Grid, uniform: Tensor, is_diagonal: bool) 
 class Modal:
     """T. Chan's (1988): the stencils are averaged over space, which leaves a small matrix for each mode.
 
-    Where a point is far stiffer than most, as near the pole of a logarithm, its column is first scaled by its
-    `compliance`.
+    Where a point is stiff on its own, as near the pole of a logarithm, its column is first scaled by its `compliance`.
     """
 
-    def __init__(
-        self, stencils: Stencils, grid: Grid, values: Tensor, compliance: Tensor | None, fields: int
-    ) -> None:
-        self._code, self._compliance = grid.code, compliance
+    def __init__(self, stencils: Stencils, grid: Grid, values: Tensor, compliance: Tensor | None) -> None:
+        self._code, self._compliance, fields = grid.code, compliance, stencils.fields
         inner = interior(values, grid, stencils.reach).flatten(2)
         softest = inner[:, :fields].argmin(2)[:, [entry.column for entry in stencils.entries], None]
         self._softness = 1 / symbols(stencils, grid, inner.gather(2, softest)[..., 0], True).clamp_(min=1)
@@ -187,6 +139,7 @@ class Modal:
         return result if is_transposed or weights is None else result.mul_(weights)
 
     def slow_error(self, residual: Tensor) -> Tensor:
+        """The modes of the error, were all points as soft as the softest. Interfaces move that freely."""
         modes: Tensor = TRANSFORM(residual, self._code, False)
         return modes.mul_(self._softness)
 

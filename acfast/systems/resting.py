@@ -64,7 +64,7 @@ class RestingStates:
         conserved, sizes, eps = conserved_in(self._system), self._sizes(u, start), torch.finfo(u.dtype).eps
         now = self._balance(u, sizes)
         best, least, round_offs = u, now.imbalance, now.round_offs
-        is_long, idle = np.zeros(len(u), bool), np.zeros(len(u))
+        is_long, is_direct, idle = np.zeros(len(u), bool), np.zeros(len(u), bool), np.zeros(len(u))
         for count in range(_NEWTON_STEPS):
             is_short_of_rest = (least > eps) | (round_offs > _STAGNANT) | (count == 0)
             if not (active := is_short_of_rest & (idle < _PATIENCE)).any():
@@ -74,9 +74,9 @@ class RestingStates:
             tau = now.time * np.where(is_long, _STRIDE / force, np.minimum(force ** (-1 / 3), 1e3))
             anchor = u if conserved is None else u + conserved * field_means(start - u)
             newton = Newton(self._system, anchor, tau, 0.0)
-            newton.begin(anchor)
+            newton.begin(anchor, is_direct)
             newton.step(newton.residual(), np.where(active, 1e-4, math.inf), reach=0.2 * sizes)
-            u = chosen(active, newton.linear.u, u)
+            u, is_direct = chosen(active, newton.linear.u, u), newton.linear.matrix.is_direct
             before, now = now, self._balance(u, sizes)
             is_forced = (now.round_offs > _STAGNANT) | (now.imbalance > 1e4 * eps)
             idle = np.where(

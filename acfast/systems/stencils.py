@@ -9,6 +9,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from acfast.compiler.function import Function
 from acfast.formulas.calculus import Differences
 from acfast.formulas.derivatives import Derived, partials
@@ -51,16 +53,24 @@ class Stencils:
 
     def __init__(self, model: Discretisation) -> None:
         self._spacing, count = Differences(model.space, ()).spacing, len(model.state)
-        self.is_coupled = count <= _MOST_COUPLED
         values = {Entry(k, k, HERE): ZERO for k in range(count)}
         for row, rate in enumerate(model.rates):
-            columns = range(count) if self.is_coupled else [row]
+            columns = range(count) if count <= _MOST_COUPLED else [row]
             for column, stencil in zip(
                 columns, self._of(rate, [model.state[k] for k in columns]), strict=True
             ):
                 values |= {Entry(row, column, offset): value for offset, value in stencil.items()}
         self.entries, self.function = tuple(values), Function([list(values.values())])
+        self.fields = count
         self.reach = max(abs(step) for entry in values for step in entry.offset)
+
+    @functools.cached_property
+    def outermost(self) -> np.ndarray:
+        """For each field, 1 for the entries by which it changes its own rate farthest away, and else 0."""
+        distances = np.zeros((self.fields, len(self.entries)))
+        for k, (row, column, offset) in enumerate(self.entries):
+            distances[row, k] = (row == column) * sum(map(abs, offset))
+        return (distances == distances.max(1, keepdims=True, initial=1)).astype(float)
 
     def _of(self, rate: Node, fields: Sequence[Node]) -> list[dict[Offset, Node]]:
         """As `cotangents` does, but with the shares kept apart by their offset."""
