@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.ndimage
+import scipy.sparse.linalg
 import torch
 
 import acfast as ac
@@ -164,15 +165,19 @@ def test_a_deep_quench_from_pure_phases_stays_inside_and_keeps_its_mass():
 
 
 def test_a_plane_whose_mobility_varies_widely_gets_factors():
-    grid, tau = ac.Grid((64, 64), spacing=1), 3e3
-    model = ac.Model(
-        rates={"u": "-div(M*grad(laplace(u)))"}, coefficients={"M": np.exp(12 * noise(grid.shape, 4))}
-    )
-    system, u = posed(model, grid, np.stack([noise(grid.shape), np.zeros(grid.shape)]))
-    stage = system.solve_stage(u, tau, 0.0, u, 1e-9)
+    grid, u0, mobility = ac.Grid((64, 64), spacing=1), noise((64, 64)), np.exp(8 * noise((64, 64), 4))
+    model = ac.Model(rates={"u": "-div(M*grad(laplace(u)))"}, coefficients={"M": mobility})
+    system, u = posed(model, grid, np.stack([u0, 0 * u0]))
+    stage = system.solve_stage(u, 100.0, 0.0, u, 1e-9)
     assert stage.converged.all()
     assert stage.following.keywords["last"].matrix.is_direct.tolist() == [True, False]
-    assert (stage.u - u - tau * system.rate(stage.u, 0.0)).abs().max() < 1e-6
+
+    one, points = scipy.sparse.eye_array(4096, format="csr"), np.arange(4096).reshape(64, 64)
+    steps = [one[np.roll(points, 1, axis).ravel()] for axis in (0, 1)]
+    plain = sum((s - one).T @ (s - one) for s in steps)
+    weighted = sum((s - one).T * ((s + one) @ mobility.ravel() / 2) @ (s - one) for s in steps)
+    exact = scipy.sparse.linalg.spsolve(one + 100 * weighted @ plain, u0.ravel())
+    np.testing.assert_allclose(stage.u[0].flatten(), exact, atol=1e-8)
 
 
 def test_a_member_does_not_depend_on_the_others():
