@@ -134,6 +134,7 @@ def test_dataset():
         ("simulate --eps 0.1 --t-end 1 --mobility 1 - u", "one formula in quotes"),
         ("steady --model pair.toml --method scadnn", "not a model of formulas"),
         ("steady --model pair.toml --epochs 3", "only for --method scadnn"),
+        ("train --eps 0.1 --dt 0.1 --mobility 1+u^2", "a mobility that is a number"),
         ("train --model pair.toml --dt 1", "not a model of formulas"),
         ("dataset --model pair.toml --count 2 --eps 0.1 0.2", "--eps does not apply"),
     ],

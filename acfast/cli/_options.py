@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 FAMILIES = "noise, smooth, droplets, interface, sinusoid, phases or blurred"
 MODELS = sorted(path.stem for path in Path(ac.__file__).parent.glob("models/*.toml"))
 
+_NEURAL = ("train", "rollout")
 _BUILT_IN = ("equation", "eps", "mobility", "potential", "source", "conserve")
 _POTENTIALS = (
     "double-well[:LOW:HIGH[:HEIGHT]], polynomial:C0:C1:..., flory-huggins:THETA:THETA_C or a formula in u"
@@ -177,6 +178,8 @@ def equation(options: argparse.Namespace, base: "ac.Model | None" = None) -> "Eq
     settings = {name: _once_or_each(value) for name, value in given(options, *PARAMETERS).items()}
     if isinstance(each := settings.get("mobility"), list) and any(isinstance(value, str) for value in each):
         raise ValueError("--mobility takes numbers, or one formula in quotes")
+    if options.command in _NEURAL and isinstance(settings.get("mobility", base and base.mobility), str):
+        raise ValueError(f"acfast {options.command} takes only a mobility that is a number")
     for name, value in _assignments(options).items():
         if name not in PARAMETERS or name in settings:
             raise ValueError(
@@ -197,9 +200,7 @@ def equation(options: argparse.Namespace, base: "ac.Model | None" = None) -> "Eq
     if unknown := [name for name in settings if name not in offered]:
         raise ValueError(f"--{unknown[0]} is only for allen-cahn")
     if base is None and "eps" not in settings:
-        raise ValueError(
-            "--eps is required" + ", or --model" * (options.command in ("simulate", "dataset", "steady"))
-        )
+        raise ValueError("--eps is required" + ", or --model" * (options.command not in _NEURAL))
     return kind(**{name: getattr(base, name) for name in offered if hasattr(base, name)} | settings)
 
 
