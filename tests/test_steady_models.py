@@ -71,6 +71,13 @@ def test_each_field_counts_in_its_own_size():
     assert not rest["q"].any()
 
 
+def test_a_field_that_starts_at_zero_is_not_held_there_for_being_small():
+    model = ac.Model(rates={"n": "1e22 - n", "T": "1e-50*n - T + laplace(T)"})
+    np.testing.assert_allclose(
+        ac.steady_state(model, LINE, {"n": 0, "T": np.zeros(24)})["T"], 1e-28, rtol=1e-12
+    )
+
+
 def test_a_limit_cycle_is_an_error_even_from_beside_its_focus():
     with pytest.raises(ac.SolverError, match=r"still oscillating.*limit cycle"):
         ac.steady_state(brusselator(3), LINE, {"u": 1 + 1e-9 * (0.5 + noise(24)), "v": 3})

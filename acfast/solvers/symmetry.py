@@ -115,7 +115,7 @@ def invariant_projection(
     """
     axes = tuple(range(-(ndim or u0.ndim - 1), 0))
     low, high = u0[0].amin(axes, keepdim=True), u0[0].amax(axes, keepdim=True)
-    centre, size = (low + high) / 2, float(u0.abs().max())
+    centre, size = (low + high) / 2, high.maximum(-low)
     amplitude = (high - centre).clamp(min=_LEAST_AMPLITUDE)
     probe = _Probe(smooth, rate, centre, amplitude, (2 * eps + _ROUND_OFF) * size, axes)
     blank = torch.zeros(2, u0.numel(), dtype=torch.long, device=u0.device)
@@ -125,20 +125,20 @@ def invariant_projection(
         if colours is None:
             return None
         projection = Projection(centre, colours)
-        if (projection(u0) - u0).abs().max() <= 2 * probe.error:
+        if ((projection(u0) - u0).abs() <= 2 * probe.error).all():
             return projection
     return None
 
 
 @dataclass(frozen=True)
 class _Probe:
-    """What smoothing and the flow make of a pattern between -1 and 1. Each field has its centre and amplitude."""
+    """What smoothing and the flow make of a pattern between -1 and 1. The numbers are those of each field."""
 
     smooth: Callable[[Tensor, float], Tensor]
     rate: Callable[[Tensor], Tensor]
     centre: Tensor
     amplitude: Tensor
-    error: float
+    error: Tensor
     axes: tuple[int, ...]
 
     def smoothed(self, pattern: Tensor, length: float) -> tuple[Tensor, float]:
@@ -151,7 +151,9 @@ class _Probe:
             field = self.centre + self.amplitude / 16**shrinkage * pattern
             if (rate := self.rate(field)).isfinite().all():
                 break
-        shifted = self.rate(field + self.error + _ROUND_OFF * field.abs().max() * noise)
+        shifted = self.rate(
+            field + self.error + _ROUND_OFF * field.abs().amax(self.axes, keepdim=True) * noise
+        )
         change, size = (x.abs().amax(self.axes, keepdim=True) for x in (shifted - rate, rate))
         return rate, 2 * change + _ROUND_OFF * size
 
