@@ -149,6 +149,8 @@ def _checked(what: str, entries: Any, check: Callable[[str, Any], Any]) -> Mappi
 
 def _numbers(what: str, value: Any) -> Any:
     """A tensor stays itself, so that each run reads its present values."""
+    if isinstance(value, str):
+        raise TypeError(f"{what} must be a number or an array, not text; a formula belongs among the terms")
     if not isinstance(value, torch.Tensor) and not _checks.is_sequence(value):
         return _checks.real(what, value)
     value = value if isinstance(value, torch.Tensor) else np.asanyarray(value)

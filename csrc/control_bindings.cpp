@@ -116,8 +116,8 @@ class Controller {
       const bool is_brief = m.limits.is_brief(step(Row::length, k), span);
       double error = 0;
       for (std::size_t f = 0; f < fields_; ++f) {
-        const Measures& row = rows[k * fields_ + f];
         const Scale& scale = scales_[cohort.data()[k] * fields_ + f];
+        const Measures row = scale.with_its_way(rows[k * fields_ + f]);
         const double own = m.tolerance.in(scale).error_of(differences ? with_quadrature_error(row) : row);
         if (!(scale.unit == 0 && is_brief && own < INFINITY)) error = std::max(error, own);
       }
@@ -154,9 +154,11 @@ class Controller {
     double allowed = INFINITY;
     for (std::size_t f = 0; f < fields_; ++f) {
       Scale& scale = scales_[member * fields_ + f];
-      if (scale.follows) scale.note(rows[f].level + rows[f].range);
+      if (scale.follows) scale.note(rows[f]);
       if (scale.unit > 0)
-        allowed = std::min(allowed, members_[member].tolerance.in(scale).in_the_mean(rows[f]) / scale.unit);
+        allowed =
+            std::min(allowed, members_[member].tolerance.in(scale).in_the_mean(scale.with_its_way(rows[f])) /
+                                  scale.unit);
     }
     return allowed;
   }

@@ -97,7 +97,10 @@ class CpuProgram(Program):
             dict.fromkeys(n for each in passes for n in each.nodes() if not (n.axes or is_literal(n)))
         )
         prepare, numbers = self._preparation(uniforms, results)
-        loops = [_Loop(each, self, self._kind_for(each), uniforms, self.schedules[routine].routine) for each in passes]
+        loops = [
+            _Loop(each, self, self._kind_for(each), uniforms, self.schedules[routine].routine)
+            for each in passes
+        ]
         code = [
             machine_code(text, self._register_bytes) for text in (prepare, *(loop.text for loop in loops))
         ]
@@ -147,7 +150,9 @@ class CpuProgram(Program):
 
     def _kind_for(self, each: Pass) -> Kind:
         """A short pass takes several registers at a time, whose chains of operations then overlap."""
-        return self._kind._replace(lanes=self._kind.lanes * (UNROLLING if cost_of([each]) < _LONG_PASS else 1))
+        return self._kind._replace(
+            lanes=self._kind.lanes * (UNROLLING if cost_of([each]) < _LONG_PASS else 1)
+        )
 
     def _preparation(self, uniforms: Sequence[Node], results: Mapping[Place, Node]) -> tuple[str, list[Node]]:
         """The function that computes the `uniforms` of a sweep and some `results`, and the numbers that it reads."""

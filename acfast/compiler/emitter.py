@@ -84,8 +84,16 @@ class Emitter:
             case "power":
                 return self._power(args[0], n.data)
             case "inverse":
-                is_square = n.args[0].op == "add" and all(a.op == "power" and a.data == 2 for a in n.args[0].args)
-                return args[0].like(0).where((args[0] if is_square else abs(args[0])) <= FLAT.data[self._is_double], 1 / args[0])
+                is_square = n.args[0].op == "add" and all(
+                    a.op == "power" and a.data == 2 for a in n.args[0].args
+                )
+                return (
+                    args[0]
+                    .like(0)
+                    .where(
+                        (args[0] if is_square else abs(args[0])) <= FLAT.data[self._is_double], 1 / args[0]
+                    )
+                )
             case "iterate":
                 self._results[n] = self._iterated(n, args)
                 return args[0]

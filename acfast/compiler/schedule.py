@@ -169,7 +169,9 @@ class _Sweep:
             if each.op == "shift":
                 reach[each] = {moved(offset, each.data) for offset in reach[each]}
             far = (max(map(abs, moved(offset, by))) > 1 for offset in reach[each] for by in shifts[each])
-            if (shifts[each] and self._cost[each] * (1 + len(shifts[each]) ** 2) > _WORTH_KEEPING) or any(far):
+            if (shifts[each] and self._cost[each] * (1 + len(shifts[each]) ** 2) > _WORTH_KEEPING) or any(
+                far
+            ):
                 self._keep(each)
 
     def _place(self, each: Node, ahead: dict[Node, int]) -> None:

@@ -55,7 +55,9 @@ def _product(a: Monomial, b: Monomial) -> Monomial:
     powers = collections.Counter(dict(a))
     powers.update(dict(b))
     for inverse in [atom for atom in powers if atom.op == "inverse" and atom.args[0] in powers]:
-        powers.subtract(dict.fromkeys((inverse, inverse.args[0]), min(powers[inverse], powers[inverse.args[0]])))
+        powers.subtract(
+            dict.fromkeys((inverse, inverse.args[0]), min(powers[inverse], powers[inverse.args[0]]))
+        )
     return frozenset((+powers).items())
 
 
@@ -92,12 +94,19 @@ class _Collection:
         if n.op == "multiply":
             factors = [self._opened(arg) for arg in n.args]
             is_open = split(n)[0] is not ONE or (self._distributes and min(map(len, factors)) == 1)
-            a, b = (p if is_open or len(p) == 1 else _atom(self.value(x)) for p, x in zip(factors, n.args, strict=True))
+            a, b = (
+                p if is_open or len(p) == 1 else _atom(self.value(x))
+                for p, x in zip(factors, n.args, strict=True)
+            )
             return _added([(_product(m, k), a[m] * b[k]) for m in a for k in b])
         if n.op == "power" and n.data > 0 and n.data.is_integer():
             base = base if len(base := self._opened(n.args[0])) == 1 else _atom(self.value(n.args[0]))
             return {frozenset((a, k * int(n.data)) for a, k in m): c**n.data for m, c in base.items()}
-        if n.op == "difference" and (inner := self._polynomials.get(n.args[0])) and _is_second_difference(inner):
+        if (
+            n.op == "difference"
+            and (inner := self._polynomials.get(n.args[0]))
+            and _is_second_difference(inner)
+        ):
             return inner
         return None
 
@@ -130,7 +139,9 @@ class _Collection:
             having = {m: dict(m) for m in polynomial if common in dict(m)}
             least = min(powers[common] for powers in having.values())
             quotient = {
-                frozenset((a, k) for a, k in (powers | {common: powers[common] - least}).items() if k): polynomial[m]
+                frozenset(
+                    (a, k) for a, k in (powers | {common: powers[common] - least}).items() if k
+                ): polynomial[m]
                 for m, powers in having.items()
             }
             factor, rest = split(common**least * self._written(quotient))
@@ -169,7 +180,9 @@ def _with_ratios(terms: list[tuple[Node, Node]]) -> list[tuple[Node, Node]]:
     """`log a - log b` costs no more than one logarithm."""
     kept: list[tuple[Node, Node]] = []
     for term, coefficient in terms:
-        partners = (k for k, (other, c) in enumerate(kept) if other.op == term.op == "log" and c is -coefficient)
+        partners = (
+            k for k, (other, c) in enumerate(kept) if other.op == term.op == "log" and c is -coefficient
+        )
         if term.op == "log" and (k := next(partners, None)) is not None:
             term = apply("log_of_ratio", term.args[0], kept.pop(k)[0].args[0])
         kept.append((term, coefficient))

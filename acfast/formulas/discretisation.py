@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from acfast.formulas import syntax
 from acfast.formulas.calculus import STATE, TIME, Calculus, Differences, Series, Space, centred, resolved
-from acfast.formulas.derivatives import tangents
+from acfast.formulas.derivatives import STEPS, tangents
 from acfast.formulas.graph import (
     EVERY_AXIS,
     ONE,
@@ -25,9 +25,9 @@ from acfast.formulas.graph import (
 )
 from acfast.formulas.roots import solved
 from acfast.formulas.syntax import FormulaError
-from acfast.formulas.translation import GUESS, AxisError, Definition, Translation, members_of
+from acfast.formulas.translation import GUESS, MOST_OPERATIONS, AxisError, Definition, Translation, members_of
 
-MOST_OPERATIONS = 100_000
+_SHARP = (*STEPS, "exp", "tanh", "erf", "sin", "cos", "minimum", "maximum", "abs", "call")
 
 
 class Edge(NamedTuple):
@@ -66,6 +66,14 @@ class Discretisation:
     @functools.cached_property
     def opaque_operations(self) -> int:
         return sum(each.op in OPAQUE for each in in_order(self.rates))
+
+    @functools.cached_property
+    def switches(self) -> frozenset[Node]:
+        """The fields whose values go into a function that may be flat but for a narrow window."""
+        sharp = [each for each in in_order(self.rates) if each.op in _SHARP]
+        return frozenset(self.state).intersection(
+            in_order(sharp, lambda n: n.op not in ("difference", "linear"))
+        )
 
     @functools.cached_property
     def least_size(self) -> float:

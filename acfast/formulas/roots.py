@@ -10,6 +10,7 @@ from acfast.formulas.graph import (
     ONE,
     ZERO,
     Node,
+    apply,
     by_precision,
     constant,
     dependents,
@@ -89,7 +90,7 @@ def _solve(matrix: Matrix, right: Matrix) -> Matrix:
 
 
 def _iterated(residuals: Sequence[Node], unknowns: Sequence[Node], guesses: Sequence[Node]) -> list[Node]:
-    """Newton's method. A step that leaves the formulas' domain, or does not lower their residual, is halved."""
+    """Newton's method. A step is halved if it leaves the formulas' domain, crosses a pole or lowers no residual."""
     size = len(unknowns)
     given = [part for part in frontier(residuals, set(unknowns).__contains__) if part.op != "constant"]
     inputs = [symbol("#input", k, EVERY_AXIS) for k in range(len(given) + 1)]
@@ -108,7 +109,14 @@ def _iterated(residuals: Sequence[Node], unknowns: Sequence[Node], guesses: Sequ
     merit, new_merit = (
         total_of(abs(r) * w for r, w in zip(residuals, each, strict=True)) for each in (weights, new_weights)
     )
-    has_converged, is_better = new_merit <= inputs[-1], merit < base_merit
+    poles = [n.args[0] for n in in_order(residuals) if n.op == "power" and n.data < 0]
+    signs = [apply("sign", pole) for pole in poles]
+    crossed = total_of(
+        map(abs, map(Node.__sub__, signs, substituted(signs, dict(zip(now, base, strict=True)))))
+    )
+    has_converged, is_better = (
+        test * (crossed <= 0) for test in (new_merit <= inputs[-1], merit < base_merit)
+    )
     is_stuck = (1 - is_better) * (total_of(abs(w - b) for w, b in zip(now, base, strict=True)) <= 0)
     is_done = node(
         "maximum", [has_converged, node("maximum", [is_stuck, 1 - (abs(total_of(now)) < math.inf)])]

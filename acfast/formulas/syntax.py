@@ -90,7 +90,9 @@ def parse(text: str) -> ast.expr:
     try:
         tree = ast.parse(source, mode="eval").body
     except SyntaxError as error:
-        raise quoted(text, f"cannot be read: {error.msg}") from None
+        raise quoted(
+            text, f"cannot be read: {error.msg}; a product needs its *, and a formula has no ="
+        ) from None
     except (RecursionError, MemoryError, ValueError):
         raise quoted(text, "has too many terms; name some of its parts as terms") from None
     stack = [(tree, 1)]

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import functools
 import inspect
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from acfast.formulas.functions import FUNCTIONS, OPERATORS
 from acfast.formulas.graph import EVERY_AXIS, ONE, Node, constant, mean, node, substituted, symbol, total_of
 from acfast.formulas.syntax import FormulaError, nearest
 
+MOST_OPERATIONS = 100_000
 AXES = ("x", "y", "z")
 GUESS = "#guess"
 """The input from which the search for each equilibrium starts."""
@@ -97,6 +99,7 @@ class Translation:
         }
         self._known: dict[tuple[str, int | None], Value] = {}
         self._open: list[str] = []
+        self._work = itertools.count(1)
         self._member: tuple[int, int] | None = None  # which field of a group is meant, and of how many
 
     def rate(self, field: str) -> tuple[Node, bool]:
@@ -161,6 +164,8 @@ class Translation:
         return syntax.evaluate(tree, self._leaf, self._call, _OPERATORS)
 
     def _leaf(self, name: str | float) -> Value:
+        if (work := next(self._work)) > MOST_OPERATIONS:
+            raise FormulaError(f"brings the model to more than {work - 1} operations at each point")
         if isinstance(name, float):
             return constant(name)
         if (name := self._field_or_name(name)) in self._terms:
@@ -174,7 +179,8 @@ class Translation:
                 f"uses {name!r} as a number, but it is a function, and nothing else has that name"
             )
         known = (*self._fields, *self._groups, *self._terms, *self._names, *AXES)
-        raise FormulaError(f"uses the unknown name {name!r}; {nearest(name, dict.fromkeys(known))}")
+        advice = "write exp(...) for a power of e" if name == "e" else nearest(name, dict.fromkeys(known))
+        raise FormulaError(f"uses the unknown name {name!r}; {advice}")
 
     def _field_or_name(self, name: str) -> str:
         """The name of a group stands for the field of it that is meant at present."""
@@ -233,6 +239,8 @@ class Translation:
                 raise FormulaError(
                     f"calls {name!r}, which is no function; a product needs its *, as in {name}*(...)"
                 )
+            if name in ("pow", "power"):
+                raise FormulaError(f"calls {name}, but a power is written a^b")
             known = (*self._model.functions, *self._calls, *FUNCTIONS)
             raise FormulaError(
                 f"calls the unknown function {name!r}; {nearest(_ALIASES.get(name, name), known)}"
@@ -241,6 +249,8 @@ class Translation:
             inspect.signature(function).bind(*trees)
         except TypeError:
             raise FormulaError(f"calls {name} with the wrong number of arguments, {len(trees)}") from None
+        if name in ("min", "max") and len(trees) < 2:
+            raise FormulaError(f"calls {name} with one argument, but it compares two or more at each point")
         if name in ("mu", "rate", "sum"):
             return function(*trees)
         take = _vector if name in ("div", "dot") else _number
@@ -304,7 +314,14 @@ class Translation:
         return functools.reduce(_OPERATORS["+"], (self._for_member(tree, (k, count)) for k in range(count)))
 
 
-_ALIASES = {"ln": "log", "nabla": "grad", "lap": "laplace", "arctan": "atan", "heaviside": "where"}
+_ALIASES = {
+    "ln": "log",
+    "nabla": "grad",
+    "lap": "laplace",
+    "arctan": "atan",
+    "heaviside": "where",
+    "diff": "dx",
+}
 
 
 def _number(value: Value, function: str) -> Node:

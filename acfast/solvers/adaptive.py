@@ -66,6 +66,7 @@ class Adaptive(Integrator):
         with torch.no_grad():
             while start < end:
                 while self._landmark <= start:
+                    self._cohorts.forget()
                     self._origin, self._passed, self._landmark = (
                         self._passed,
                         self._landmark,
@@ -85,7 +86,7 @@ class Adaptive(Integrator):
             self._columns["elapsed"][:] = elapsed
         if not system.is_autonomous:
             with self._planning(self._cohorts.everyone) as (planner, dials):
-                planner.expect(system, dials, start, end)
+                planner.expect(system, self._cohorts.of(self._cohorts.everyone), dials, start, end)
         if listener.watch and len(self._cohorts.everyone) > 1 and not system.shares_time:
             # Members at different times make no field for a watcher. So they wait for each other now and then.
             dials = Dials(self._columns, self._cohorts.everyone)

@@ -1,12 +1,12 @@
 """Runge-Kutta-Chebyshev steps: explicit, with as many stages as each member's stability asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Indices, Values, spread
+from acfast._members import Indices, Values, maximum, minimum, spread, where
 from acfast.solvers.schemes import ChebyshevTableau
 from acfast.solvers.stepper import Purpose, Step, Stepper, measure, plus
 from acfast.systems.base import ReversibleKernel, System
@@ -27,21 +27,31 @@ class ChebyshevStepper(Stepper):
     ) -> None:
         super().__init__(system, tableau, u, purpose)
         kernel, self._coefficients = system.kernels.chebyshev, tableau.coefficients()
-        self._vectors, self._fused, self._reversible, self._is_fresh = [u] * 4, None, None, False
+        self._corrects = tableau.corrects and purpose is not Purpose.GRADIENTS
+        self._vectors, self._fused, self._reversible, self._is_fresh = [u] * 8, None, None, False
         if purpose is not Purpose.GRADIENTS and kernel:
             self._vectors, self._fused = kernel.start(u, tableau.corrects)
-            if tableau.corrects:
-                self._vectors[6][:] = 0 if hint is None else hint
         elif isinstance(kernel, ReversibleKernel):
             self._reversible = kernel.reversible
+        if self._corrects:
+            self._vectors[6] = torch.zeros_like(u) if hint is None else hint.to(u.dtype)
 
     def accept(self, rejected: Indices | None = None) -> None:
-        if rejected is not None and self.tableau.corrects:
-            self._vectors[7 - self._state // 2][rejected] = self._vectors[6 + self._state // 2][rejected]
+        if rejected is not None and self._corrects:
+            self._vectors[self._third ^ 1][rejected] = self._vectors[self._third][rejected]
         super().accept(rejected)
 
+    @property
+    def _third(self) -> int:
+        """The vector with `u'''`, as the last step found it."""
+        return 6 + self._state // 2
+
     def hint(self) -> Tensor | None:
-        return self._vectors[6 + self._state // 2].clone() if self.tableau.corrects else None
+        return self._vectors[self._third].clone() if self._corrects else None
+
+    def forget(self) -> None:
+        if self._corrects:
+            self._vectors[self._third] = torch.zeros_like(self._vectors[0])
 
     def field(self) -> Tensor:
         return self.system.inside(self._vectors[self._state].clone())
@@ -53,44 +63,53 @@ class ChebyshevStepper(Stepper):
             self._vectors[self._state + 1] = self.system.rate(self._vectors[self._state], t)
 
     def _attempt(self, step: Step) -> None:
-        (t, h, *_), stages, old, new = (
-            step,
-            self.tableau.stages(step.h * step.radius),
-            self._state,
-            self._state ^ 2,
-        )
-        system, coefficients = self.system, self._coefficients
+        stages, old = self.tableau.stages(step.h * step.radius), self._state
         if self._fused:
-            self._fused(self._measures, t, h, stages, coefficients, old, self._is_fresh)
+            self._fused(self._measures, step.t, step.h, stages, self._coefficients, old, self._is_fresh)
             self._is_fresh = False
             return
+        system, rows = self.system, self._coefficients[np.int64(stages)]
+        columns = rows.T if rows.ndim > 1 else rows.tolist()
+        weights = columns[: 4 * int(np.max(stages)) - 3]
 
         def in_torch(u: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
-            other = system.with_inputs(inputs)
-            return u + _change(other, u, other.rate(u, t), step, stages, coefficients)
+            rate = (other := system.with_inputs(inputs)).rate(u, step.t)
+            return u + _change(other, u, rate, rate, step, weights)
 
-        u, rate = self._vectors[old : old + 2]
         if self._reversible:
-            self._vectors[new] = self._reversible(u, t, h, stages, coefficients, in_torch)
+            u = self._vectors[old]
+            self._vectors[old ^ 2] = self._reversible(u, step.t, step.h, stages, self._coefficients, in_torch)
+        else:
+            self._in_torch(step, weights, *columns[-2:])
+
+    def _in_torch(self, step: Step, weights: Sequence[Values], error: Values, strictness: Values) -> None:
+        vectors, old, new, h = self._vectors, self._state, self._state ^ 2, step.h
+        u, rate, third = vectors[old], vectors[old + 1], vectors[self._third]
+        large = torch.finfo(u.dtype).max ** 0.5  # a power of the step stops here, and with it the correction
+        forced = plus(rate, error * minimum(h * h, large), third) if self._corrects else rate
+        change = _change(self.system, u, rate, forced, step, weights)
+        vectors[new] = u + change
+        vectors[new + 1] = self.system.rate(vectors[new], step.t + h)
+        if self._measures is None:
             return
-        change = _change(system, u, rate, step, stages, coefficients)
-        self._vectors[new] = new_u = u + change
-        self._vectors[new + 1] = new_rate = system.rate(new_u, t + h)
-        if (
-            self._measures is not None
-        ):  # the gap to the trapezoidal rule (Sommeijer, Shampine and Verwer, 1998)
-            measure(self._measures, plus(-0.8 * change, 0.4 * h, rate + new_rate), new_u, u)
+        gap = plus(
+            -change, h / 2, rate + vectors[new + 1]
+        )  # to the trapezoidal rule (Sommeijer et al., 1998)
+        measure(self._measures, spread(0.8 * (strictness if self._corrects else 1), u) * gap, vectors[new], u)
+        if self._corrects:
+            kept, inverse = where(h > 0, error / (1 / 12 + error), 1.0), 1 / maximum(h**3, 1 / large)
+            vectors[self._third ^ 1] = plus(spread(kept, u) * third, inverse / (1 / 12 + error), gap)
 
 
 def _change(
-    system: System, u: Tensor, rate: Tensor, step: Step, stages: Values, coefficients: np.ndarray
+    system: System, u: Tensor, rate: Tensor, forced: Tensor, step: Step, weights: Sequence[Values]
 ) -> Tensor:
-    """The stages are held as their differences from `u`, so that their round-off scales with the change."""
-    (t, h, *_), rows = step, coefficients[np.int64(stages), : 4 * int(np.max(stages)) - 3]
-    first, *later = rows.T if rows.ndim > 1 else rows.tolist()
-    older, newer, nodes = torch.zeros_like(u), spread(first * h, u) * rate, (0.0, first)
+    """`forced` is the `rate` at `u` with any constant force. The stages are held as their differences from `u`, so
+    that their round-off scales with the change."""
+    (t, h, *_), (first, *later) = step, weights
+    older, newer, nodes = torch.zeros_like(u), spread(first * h, u) * forced, (0.0, first)
     for mu, nu, w, g in zip(*[iter(later)] * 4, strict=True):
         change = (system.rate(u + newer, t + nodes[1] * h) - rate) * spread(w * h, u)
-        older, newer = newer, plus(plus(plus(change, g * h, rate), mu, newer), nu, older)
+        older, newer = newer, plus(plus(plus(change, g * h, forced), mu, newer), nu, older)
         nodes = nodes[1], mu * nodes[1] + nu * nodes[0] + g
     return newer

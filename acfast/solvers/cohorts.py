@@ -51,6 +51,14 @@ class Cohorts:
         self._dismiss(members, None)
         self._u, self._is_own = merged(self._u, members, part), False
 
+    def forget(self) -> None:
+        """As `Stepper.forget`. Only a stepper that corrects foretells anything."""
+        self._hints = {
+            tableau: x for tableau, x in self._hints.items() if not getattr(tableau, "corrects", False)
+        }
+        for _, stepper in self._steppers.values():
+            stepper.forget()
+
     def _collect(self) -> None:
         if self._lent:
             members, stepper = self._lent
@@ -68,9 +76,7 @@ class Cohorts:
                     self._hints[other.tableau] = merged(
                         hint.new_zeros(self._u.shape) if hints is None else hints, held, hint
                     )
-        for (
-            tableau,
-            hints,
-        ) in self._hints.items():  # a hint is of no use once another scheme has moved the member
+        # A hint is of no use once another scheme has moved the member.
+        for tableau, hints in self._hints.items():
             if method is None or tableau is not method.tableau:
                 hints[members] = 0

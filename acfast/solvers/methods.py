@@ -54,9 +54,9 @@ def tableaus_for(
         if not adapts:
             return (schemes.ETDRK4,) if system.splits else (schemes.RKC2, schemes.SDIRK3)
         kernel = system.kernels.chebyshev
-        # A correction would be no part of the gradient, and would carry a jump in time into the next step.
-        corrects = kernel and kernel.corrects and system.is_autonomous and not needs_gradients
-        chebyshev = schemes.CORRECTED_RKC if corrects else schemes.RKC2
+        chebyshev = schemes.CORRECTED_RKC_FOR_GRADIENTS if needs_gradients else schemes.CORRECTED_RKC
+        if kernel and not kernel.corrects:
+            chebyshev = schemes.RKC2
         if not system.splits:
             return chebyshev, schemes.SDIRK3
         if needs_gradients or not kernel:  # in torch, its many stages are too slow

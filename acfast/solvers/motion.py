@@ -42,10 +42,11 @@ class Motion(MemberState):
         moved = sample - self.sample
         if units is not None:
             moved = (moved.reshape(*units.shape, -1) / units[..., None]).reshape(len(moved), -1)
+        sums = moved.reshape(len(moved), 1 if units is None else units.shape[1], -1).sum(2)
         sizes, points = np.abs(moved), moved.shape[1]
         most, duration = flat(sizes.max(1)), t - self.t
         # A uniform change moves no interface. A dot product would wake BLAS's threads, which then spin on our cores.
-        squares = abs(flat(np.einsum("mi,mi->m", moved, moved) - moved.sum(1) ** 2 / points))
+        squares = abs(flat(np.einsum("mi,mi->m", moved, moved) - (sums**2).sum(1) * (sums.shape[1] / points)))
         typical, size = (
             squares / (flat(sizes.sum(1)) + 1e-300),
             where(most > extent, maximum(most, level), extent) + 1e-300,

@@ -137,13 +137,15 @@ class Planner(MemberState):
             h = where(is_too_long, h / 2, h)
             dials.set(stable=_shared(system, np.min, where(is_too_long, h, dials["stable"])))
 
-    def expect(self, system: System, dials: Dials, start: float, end: float) -> None:
+    def expect(self, system: System, u: Tensor, dials: Dials, start: float, end: float) -> None:
         """Before an interval in which the system depends on time."""
         tolerance, size = self.tolerance, system.forcing_size(end) * minimum(dials["moment"], end - start)
         tolerance.expect(size)
+        if (sizes := system.sizes_ahead(u, start, end)) is not None:
+            dials.set_sizes(sizes)
         tolerance.jitter = size * (math.ulp(end) / (end - start))
         resolution = _shared(system, np.max, maximum(self.shortest, 4 * math.ulp(end)))
-        dials.set(absolute=tolerance.atol + tolerance.jitter, resolution=resolution)
+        dials.set(absolute=self.switch.of_choice(tolerance.absolute), resolution=resolution)
 
     def horizon(self, system: System, dials: Dials, span: float) -> float:
         """The elapsed time that all members should reach in about a second, or infinity if that is beyond `span`."""
@@ -170,6 +172,9 @@ class Planner(MemberState):
         switch, tolerance = self.switch, self.tolerance
         # Derivatives may decay at any rate, so they take a share of the time so far, unless they all grow.
         share = self._tangent_share()
+        stable = switch.of_choice(lambda tableau: safe_step(tableau, stiffness))
+        if stiffness.watchful_step:
+            stable = minimum(stable, stiffness.watchful_step(self.request.t_end - self.request.t_start))
         if stiffness.sizes is not None:
             dials.set_sizes(stiffness.sizes)
         dials.set(
@@ -182,9 +187,9 @@ class Planner(MemberState):
             ),
             variation=switch.of_choice(lambda tableau: tolerance.relative(tableau)[0]),
             range=switch.of_choice(lambda tableau: tolerance.relative(tableau)[1]),
-            drift=tolerance.rtol,
-            absolute=tolerance.atol + tolerance.jitter,
-            stable=_shared(system, np.min, switch.of_choice(lambda tableau: safe_step(tableau, stiffness))),
+            drift=switch.of_choice(tolerance.drift),
+            absolute=switch.of_choice(tolerance.absolute),
+            stable=_shared(system, np.min, stable),
             radius=stiffness.radius,
             moment=_shared(system, np.min, share / maximum(stiffness.pace, 1e-300)),
             growth=_shared(system, np.min, share * stiffness.settles),

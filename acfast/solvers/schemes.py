@@ -14,6 +14,8 @@ from acfast._members import Values
 
 Row = tuple[float, ...]
 
+_USUAL_WORK = 40  # evaluations of the rate in a step that may err by just the tolerance
+
 
 @dataclass(frozen=True, eq=False)
 class ImexTableau:
@@ -76,22 +78,20 @@ class ChebyshevTableau:
     """The Runge-Kutta-Chebyshev schemes (van der Houwen and Sommeijer, 1980). They are explicit in the whole equation,
     and their stability bound, on `h` times the spectral radius, grows as the square of their stages.
 
-    They are of second order, with the error `C h³ u'''`. The gap to the trapezoidal rule tells `u'''`, so the third order
-    costs nothing more: each step adds the error that the step before foretells to its rate, as a constant force. The
-    stages damp the stiff modes of that force, and so the stability bound stays the same.
+    They are of second order, with the error `C h³ u'''`, and the gap to the trapezoidal rule tells `u'''`. So one that
+    `corrects` adds the error that the step before foretells to its rate, as a constant force. The stages damp the stiff
+    modes of that force, and the stability bound stays the same. That removes the error of second order, but for a
+    small part of what nonlinear terms cause. A backward pass leaves the force out, and so is of second order.
     """
 
     order: int = 2
+    corrects: bool = False
     estimate_order: int = 3
     most_stages: int = 128
 
     @property
     def stability_bound(self) -> float:
         return 0.65 * (self.most_stages**2 - 1)
-
-    @property
-    def corrects(self) -> bool:
-        return self.order == 3
 
     def stages(self, decay: Values) -> Values:
         """The fewest that are stable where `h` times the spectral radius is `decay`."""
@@ -109,14 +109,17 @@ class ChebyshevTableau:
 
         Stages beyond the last change nothing. The inner stages are scaled so that `μ + ν = 1`, and so a stage
         follows from the two before it and `f(u)`, without `u`.
+
+        A row ends with `C`, and with a factor for the error of a step that corrects. For a given sum of errors, the
+        work is least if each step may err in proportion to its own work.
         """
         s = np.maximum(np.arange(self.most_stages + 1), 2)
         x = 1 + 2 / 13 / s**2
-        # Each Chebyshev polynomial with its first two derivatives, at each x.
-        T = [np.array([x**0, 0 * x, 0 * x]), np.array([x, x**0, 0 * x])]
+        # Each Chebyshev polynomial with its first three derivatives, at each x.
+        T = [np.array([x**0, 0 * x, 0 * x, 0 * x]), np.array([x, x**0, 0 * x, 0 * x])]
         while len(T) <= self.most_stages:
-            T.append(2 * x * T[-1] - T[-2] + np.array([0 * x, 2 * T[-1][0], 4 * T[-1][1]]))
-        value, first, second = np.stack(T, 1)
+            T.append(2 * x * T[-1] - T[-2] + np.array([0 * x, 2 * T[-1][0], 4 * T[-1][1], 6 * T[-1][2]]))
+        value, first, second, third = np.stack(T, 1)
         columns = np.arange(len(s))
         scale = first[s, columns] / second[s, columns]
         share = value[s, columns] * second[s, columns] / first[s, columns] ** 2
@@ -124,7 +127,9 @@ class ChebyshevTableau:
         w = 2 * scale * b[2:] / b[1:-1]
         later = np.stack([w * x / scale, -b[2:] / b[:-2], w, w * share], -1)
         later[s[2:, None] > s] = 1, 0, 0, 0
-        return np.column_stack([b[1] * scale, *later, np.zeros((len(s), 4))])
+        error = (1 - b[s, columns] * third[s, columns] * scale**3) / 6
+        strictness = np.maximum(_USUAL_WORK / (s + 2), 0.5)
+        return np.column_stack([b[1] * scale, *later, np.zeros((len(s), 2)), error, strictness])
 
 
 ModalTableau = ImexTableau | ExponentialTableau
@@ -205,7 +210,8 @@ SDIRK3 = ImplicitTableau(
 )
 
 RKC2 = ChebyshevTableau()
-CORRECTED_RKC = ChebyshevTableau(order=3)
+CORRECTED_RKC = ChebyshevTableau(order=3, corrects=True)
+CORRECTED_RKC_FOR_GRADIENTS = ChebyshevTableau(order=2, corrects=True)
 
 TABLEAUS: dict[str, Tableau] = {
     "etdrk4": ETDRK4,

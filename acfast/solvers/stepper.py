@@ -13,7 +13,7 @@ from acfast.solvers.schemes import Tableau
 from acfast.systems.base import System
 
 MEASURES = 8
-"""The numbers that a step reports of each field of a member, as csrc/core/measures.h lists them. The first is its error."""
+"""The numbers that a step reports of each field, as csrc/core/measures.h lists them. The first is its error."""
 
 
 class Step(NamedTuple):
@@ -88,6 +88,9 @@ class Stepper(abc.ABC):
     def hint(self) -> Tensor | None:
         """What a later stepper of the same scheme and members needs to go on as this one would."""
         return None
+
+    def forget(self) -> None:  # noqa: B027
+        """The rate may jump now, so nothing of earlier steps foretells the next."""
 
     def _begin(self, t: Values) -> None:  # noqa: B027
         """Evaluate the system at the state."""

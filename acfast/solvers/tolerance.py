@@ -70,6 +70,13 @@ class Tolerance(MemberState):
         self.largest = maximum(self.largest, size / 128)
         self.atol = maximum(self.atol, 16 * _DOUBLE * maximum(self.largest, size) + 1e-300)
 
+    def absolute(self, tableau: Tableau) -> Values:
+        return _leeway(tableau) * (self.atol + self.jitter)
+
+    def drift(self, tableau: Tableau) -> float:
+        """The tolerance for a uniform error, relative to the change of the mean."""
+        return _leeway(tableau) * self.rtol
+
     def relative(self, tableau: Tableau) -> tuple[Values, Values]:
         """The tolerance in the mean square, and at a point.
 
@@ -86,3 +93,8 @@ class Tolerance(MemberState):
             rtol = rtol * minimum(maximum((rtol / 0.02) ** (1 / tableau.order), 0.01), 0.2)
         # A loose tolerance asks for the picture as a whole, and not for the moment at which each droplet vanishes.
         return rtol, rtol * maximum(minimum(share, 200 * self.rtol**0.5), 2.0)
+
+
+def _leeway(tableau: Tableau) -> float:
+    """A step that corrects may count its error tenfold, but should not count its round-off or a drift so."""
+    return 10.0 if isinstance(tableau, ChebyshevTableau) and tableau.corrects else 1.0

@@ -70,6 +70,7 @@ class Stiffness(NamedTuple):
         sizes: For each member and field, the size at which its round-off arises. The other attributes then take
             each field as if that size were 1.
         units: Likewise, the change of a field that counts as one of `extent`.
+        watchful_step: Given the length of the run, the longest step that would see every feature of the rate.
     """
 
     radius: Values
@@ -82,6 +83,7 @@ class Stiffness(NamedTuple):
     fits_float32: Values
     sizes: np.ndarray | None = None
     units: np.ndarray | None = None
+    watchful_step: Callable[[float], Values] | None = None
 
 
 class Outlook(NamedTuple):
@@ -320,6 +322,10 @@ class System(abc.ABC):
     def forcing_size(self, t: float) -> Values:
         """The largest magnitude of the part of `f` that depends on time."""
         return 0.0
+
+    def sizes_ahead(self, u: Tensor, start: float, end: float) -> np.ndarray | None:
+        """For a system that has `Stiffness.sizes`: those, or what a pulse that rises in that time will surely give."""
+        return None
 
     def final_form(self) -> tuple[float, Self]:
         """The time from which the system is autonomous, and its form from then on. It raises if there is none."""

@@ -58,6 +58,8 @@ def bound(
     """The system, its state at the time `t`, and the shape of the batch."""
     graphs = discretised(model.definition, Space.of(require_grid(grid)))
     starts, batch = _fields(given, grid, device)
+    if not batch and (batch := _batch_of(model, grid)):
+        starts = {name: x.expand(math.prod(batch), *grid.shape) for name, x in starts.items()}
     u = torch.stack([starts[field] for field in model.evolving], 1)
     zero, wide = u.new_zeros(()), torch.float32 if u.is_mps else torch.float64
     inputs = _of_the_grid(grid)
@@ -106,6 +108,21 @@ def _fields(starts: Mapping[str, Any], grid: Grid, device: Any) -> tuple[dict[st
             raise ValueError(f"the start of {name} must be finite, but it holds NaN or infinite values")
     fields = {name: x.to(where, dtype).expand(shape).reshape(-1, *grid.shape) for name, x in given.items()}
     return fields, tuple(shape[: -grid.ndim])
+
+
+def _batch_of(model: Model, grid: Grid) -> tuple[int, ...]:
+    """The longest batch shape among the parameters and coefficients, for starts that have none."""
+    shapes = {name: tuple(getattr(x, "shape", ())) for name, x in model.parameters.items()}
+    for name in (name for name, shape in shapes.items() if shape == grid.shape != (1,)):
+        raise ValueError(
+            f"the parameter {name} has the shape of the grid; if it varies in space it is one of the coefficients, "
+            "and if it is one number for each member, give u0 that batch shape too"
+        )
+    batches = [
+        *shapes.values(),
+        *(tuple(getattr(x, "shape", ()))[: -grid.ndim] for x in model.coefficients.values()),
+    ]
+    return max((shape for shape in batches if math.prod(shape) != 1), key=len, default=())
 
 
 def _of_the_grid(grid: Grid) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from acfast._closures import Closure
-from acfast._members import Indices, Values
+from acfast._members import Indices, Values, on_host
 from acfast._tracing import is_tracked
 from acfast.compiler.function import Function, Setting
 from acfast.compiler.opaque import Functions
@@ -26,6 +26,7 @@ from acfast.systems.resting import RestingStates
 from acfast.systems.staged import StagedSteps
 
 _DIRECTION = "#direction"
+_BRIEFEST_PULSE = 1e-9  # of the time between two landmarks
 
 
 class _Functions:
@@ -145,6 +146,12 @@ class ModelSystem(System):
     def landmarks(self, start: float, end: float) -> Iterator[float]:
         return ramps.landmarks(self.graphs, self.setting, start, end)
 
+    def sizes_ahead(self, u: Tensor, start: float, end: float) -> np.ndarray:
+        system = self.to(u.dtype)
+        rise = (system.rate(u, end) - system.rate(u, start)).nan_to_num(0, 0, 0)
+        sizes, rises = (on_host(x.abs().flatten(2).amax(2)) for x in (u, rise))
+        return np.maximum(sizes, _BRIEFEST_PULSE * (end - start) * rises)
+
     def final_form(self) -> tuple[float, Self]:
         if self.is_autonomous:
             return 0.0, self
@@ -183,7 +190,9 @@ class ModelSystem(System):
     @property
     def held_fields(self) -> float:
         fields = sum(each.fields for each in self._closures.values())
-        return fields and fields * self.graphs.opaque_operations / len(self.functions) / len(self.graphs.state)
+        return fields and fields * self.graphs.opaque_operations / len(self.functions) / len(
+            self.graphs.state
+        )
 
     def detached(self) -> Self:
         return (

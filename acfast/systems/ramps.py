@@ -63,4 +63,7 @@ def moving_jump(model: Discretisation, setting: Setting) -> str | None:
     """The name of an input that needs gradients, and on which the time of a jump in the rates depends."""
     timed = dependents(model.schedules, lambda n: n is TIME)
     jumps = [each for each in in_order(model.schedules) if each.op in STEPS and each in timed]
-    return next((name for name in symbols_in(jumps) if getattr(setting.inputs.get(name), "requires_grad", False)), None)
+    return next(
+        (name for name in symbols_in(jumps) if getattr(setting.inputs.get(name), "requires_grad", False)),
+        None,
+    )

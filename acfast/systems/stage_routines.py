@@ -36,7 +36,6 @@ Wanted = tuple[tuple[str, int], ...]
 """Inputs that need gradients, each with its count of components."""
 
 _T, _H, _POINTS = (symbol(STEP, k) for k in range(3))
-_USUAL_WORK = 40  # evaluations of the rate in a step that may err by just the tolerance
 _LARGE = by_precision(1e20, 1e200)  # a power of the step stops here, and with it the correction
 
 
@@ -48,8 +47,7 @@ class _Constants(NamedTuple):
         later_nu: In the transpose, the `ν` of the stage after.
         error: The constant of the step's error, `C h³ u'''`.
         share: `g / w`, which all stages have in common.
-        strictness: The factor on the error of a step that corrects. For a given sum of errors, the work is least if
-            each step may err in proportion to its own work.
+        strictness: The factor on the error of a step that corrects.
     """
 
     nu: Any = 0.0
@@ -66,15 +64,13 @@ _C = _Constants(*(symbol(CONSTANTS, k) for k in range(len(_Constants._fields))))
 
 
 def _stages(coefficients: np.ndarray, count: int) -> list[_Constants]:
-    """Each stage multiplies a mode by a polynomial in `z`, of which the terms up to `z³` are followed."""
     first, *later = coefficients[count, : 4 * count - 3].tolist()
-    stages, older, newer = [], [0.0] * 3, [first, 0.0, 0.0]
+    stages, nodes = [], (0.0, first)
     for mu, nu, w, g in zip(*[iter(later)] * 4, strict=True):
-        stages.append(_Constants(nu, w, g, newer[0]))
-        added = g, w * newer[0], w * newer[1]
-        older, newer = newer, [mu * a + nu * b + c for a, b, c in zip(newer, older, added, strict=True)]
-    share, strictness = stages[0].g / stages[0].w, max(_USUAL_WORK / (count + 2), 0.5)
-    return [_Constants(g=first, error=1 / 6 - newer[2], share=share, strictness=strictness), *stages]
+        stages.append(_Constants(nu, w, g, nodes[1]))
+        nodes = nodes[1], mu * nodes[1] + nu * nodes[0] + g
+    error, strictness = coefficients[count, -2:].tolist()
+    return [_Constants(g=first, error=error, share=stages[0].g / stages[0].w, strictness=strictness), *stages]
 
 
 def _sealed(a: Node) -> Node:

@@ -15,9 +15,20 @@ namespace acfast {
 struct Scale {
   bool follows = false;
   double unit = 1, largest = 0;
+  double lowest = INFINITY, highest = 0;  // of the level
 
   void note(double size) {
     follows = true, largest = std::max(largest, size), unit = std::max(size, largest / 128);
+  }
+  void note(const Measures& step) {
+    note(step.level + step.range), lowest = std::min(lowest, step.level),
+                                   highest = std::max(highest, step.level);
+  }
+
+  // A mean that comes to rest, or turns, may still err by a share of the way that it has come.
+  Measures with_its_way(Measures step) const {
+    step.drift = std::max(step.drift, 0.02 * std::min(highest - lowest, step.level));
+    return step;
   }
 };
 
@@ -64,7 +75,7 @@ struct Limits {
 
   // A field that grows from zero as a high power of time has the same relative error in any first step. So it
   // is not judged in one that is too brief to matter.
-  bool is_brief(double step, double span) const { return step <= 1e-5 * span && step * radius <= 0.01; }
+  bool is_brief(double step, double span) const { return step <= 1e-13 * span && step * radius <= 0.01; }
 
   double longest(double age, bool tangents) const {
     return tangents ? std::min(stable, std::max(moment, growth * age)) : stable;
