@@ -179,6 +179,15 @@ def test_the_error_of_an_oscillation_stays_small(extra, needs_gradients, t):
     assert relative([run[name][-1, 0].item() for name in "ab"], [math.cos(t), math.sin(t)]) < 5e-6 * t
 
 
+def test_the_error_of_a_wave_stays_small_over_a_long_way():
+    grid, k = ac.Grid(64), 2 * np.pi * np.fft.fftfreq(64)
+    c = np.exp(-((12 * (grid.points(0).numpy() - 0.5)) ** 2))
+    exact = np.fft.ifft(
+        np.fft.fft(c) * np.exp(-50 * (64j * np.sin(k) + 1e-6 * (128 * np.sin(k / 2)) ** 2))
+    ).real
+    assert relative(ac.simulate(ac.Model({"c": "1e-6*laplace(c) - dx(c)"}), grid, c, 50).u[-1], exact) < 1e-3
+
+
 def test_fixed_steps_are_of_second_order_while_the_stiffness_grows():
     grid, model = ac.Grid(16, spacing=1), ac.Model({"c": "(1 + 50*t^2)*laplace(c)"})
     c = torch.cos(2 * math.pi * grid.points(0) / 16)

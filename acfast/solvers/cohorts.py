@@ -5,7 +5,7 @@ from torch import Tensor
 
 from acfast._members import Indices, merged, part_of
 from acfast.solvers.methods import Method
-from acfast.solvers.schemes import Tableau
+from acfast.solvers.schemes import Tableau, corrects
 from acfast.solvers.stepper import Purpose, Stepper
 from acfast.systems.base import System, system_of
 
@@ -53,9 +53,7 @@ class Cohorts:
 
     def forget(self) -> None:
         """As `Stepper.forget`. Only a stepper that corrects foretells anything."""
-        self._hints = {
-            tableau: x for tableau, x in self._hints.items() if not getattr(tableau, "corrects", False)
-        }
+        self._hints = {tableau: x for tableau, x in self._hints.items() if not corrects(tableau)}
         for _, stepper in self._steppers.values():
             stepper.forget()
 

@@ -95,6 +95,6 @@ def step_cost(tableau: Tableau, system: System, decay: Values) -> Values:
     source = system.forcing_cost
     if isinstance(tableau, ChebyshevTableau):
         stage = 0.05 + kernels.chebyshev.cost * points if kernels.chebyshev else system.rate_cost + source
-        return CALL + tableau.stages(decay) * stage
+        return (kernels.chebyshev.overhead if kernels.chebyshev else CALL) + tableau.stages(decay) * stage
     stage = kernels.program.cost * points if kernels.program else 35 + 0.008 * points
     return CALL + (len(tableau.nodes) - 1) * (stage + source)

@@ -73,7 +73,8 @@ class Run:
             tableau = tableaus[-1]
         if not isinstance(tableau, ImplicitTableau):
             with np.errstate(all="ignore"):
-                require_stable(tableau, outlook := system.outlook(u), dt)
+                if (outlook := system.outlook(u)).lasts:
+                    require_stable(tableau, outlook, dt)
                 dtype = dtype if is_lost_in_float32(outlook, shortest) else u.dtype
                 radius = outlook.stiffness.radius if outlook.lasts else None
         if tableau is STABILISED:

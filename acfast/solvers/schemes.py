@@ -135,6 +135,12 @@ class ChebyshevTableau:
 ModalTableau = ImexTableau | ExponentialTableau
 Tableau = ModalTableau | ImplicitTableau | ChebyshevTableau
 
+
+def corrects(tableau: Tableau) -> bool:
+    """Whether its steps depend on the one before."""
+    return isinstance(tableau, ChebyshevTableau) and tableau.corrects
+
+
 IMEX_EULER = ImexTableau(
     order=1,
     explicit=((0, 0), (1, 0)),

@@ -46,8 +46,8 @@ def simulate(
             steps adapt to `rtol`.
         scheme: One of `acfast.solvers.SCHEMES`. `"auto"` takes the fastest that is at least of second order.
         save_every: Frames stand at `t_start`, at each multiple of this time, and at `t_end`.
-        rtol: The error allowed in a step, for each member and field, relative to how much that varies. The default keeps
-            the error in time below 1e-3 in relative L2, and below 5e-3 of the field's range at every point.
+        rtol: The error allowed in a step, for each member and field, relative to how much that varies. The default
+            keeps the error in time below 1e-3 in relative L2, and below 5e-3 of the field's range at every point.
         t_start: The time of `u0`.
         device: Where to compute, and where tensors of the solution lie. By default, where `u0` is.
         progress: Called now and then with the time that every member has reached.

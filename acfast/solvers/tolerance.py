@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from acfast._members import MemberState, Values, maximum, minimum
-from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, ModalTableau, Tableau
+from acfast.solvers.schemes import ChebyshevTableau, ImplicitTableau, ModalTableau, Tableau, corrects
 from acfast.systems.base import Stiffness
 
 LONG_STEP = 0.04
@@ -13,6 +13,7 @@ LONG_STEP = 0.04
 
 # The sum of the errors along an interface's way, in units of `rtol`, for each e-fold of its length.
 _JOURNEY = 300.0
+_FAR = 30.0  # widths
 _LEAST_SHARE = 0.005
 _DOUBLE, _SINGLE = (torch.finfo(dtype).eps for dtype in (torch.float64, torch.float32))
 
@@ -87,7 +88,10 @@ class Tolerance(MemberState):
         follows the change in its steps. The others err only in long steps, and are counted as taking those.
         """
         change = self.change if isinstance(tableau, ModalTableau) else LONG_STEP
-        share = maximum(_JOURNEY * (change + 1e-300) / (self.distance + 1e-300), _LEAST_SHARE)
+        share = _JOURNEY * (change + 1e-300) / (self.distance + 1e-300)
+        if corrects(tableau):  # its models may carry waves, which go on for ever, so the sum must converge
+            share = share * minimum(_FAR / (self.distance + 1e-300), 1.0) ** 0.5
+        share = maximum(share, _LEAST_SHARE)
         rtol = self.rtol * minimum(share / 2, 1.0)
         if tableau.estimate_order > tableau.order:
             rtol = rtol * minimum(maximum((rtol / 0.02) ** (1 / tableau.order), 0.01), 0.2)
@@ -97,4 +101,4 @@ class Tolerance(MemberState):
 
 def _leeway(tableau: Tableau) -> float:
     """A step that corrects may count its error tenfold, but should not count its round-off or a drift so."""
-    return 10.0 if isinstance(tableau, ChebyshevTableau) and tableau.corrects else 1.0
+    return 10.0 if corrects(tableau) else 1.0

@@ -136,6 +136,7 @@ class ChebyshevKernel(Protocol):
     tableau that does, and then keeps `u'''` for each of its two states in the vectors 6 and 7."""
 
     cost: float
+    overhead: float  # the microseconds of a step beside its stages
     corrects: bool
 
     def start(self, u: Tensor, corrects: bool) -> tuple[Tensor, Callable[..., None]]:

@@ -62,6 +62,7 @@ class _Chebyshev:
     step: Callable[..., None]
     rate: Callable[[Tensor, Values], Tensor]
     cost: float
+    overhead: float = 4.0
     corrects: bool = False
 
     def start(self, u: Tensor, corrects: bool) -> tuple[Tensor, Callable[..., None]]:

@@ -46,7 +46,7 @@ def _counts(h: Values, stages: Values, members: int) -> list[int]:
 class StagedSteps:
     """Implements `ReversibleKernel`."""
 
-    corrects = True
+    overhead, corrects = 60.0, True
 
     def __init__(self, model: Discretisation, setting: Setting, target: Target, layout: Layout) -> None:
         self._model, self._setting, self._target, self._layout = model, setting, target, layout
