@@ -129,7 +129,7 @@ class CpuProgram(Program):
         ].routine.local
 
         def access(pointer: _Pointer, is_written: bool) -> Any:
-            source = (list(writers) if pointer.name in writers else arrays).index(pointer.name)
+            source = [*(writers if pointer.name in writers else arrays)].index(pointer.name)
             return native.Access(
                 pointer.name in writers, source, *pointer[1:], is_written, pointer.name in wrapped
             )

@@ -99,7 +99,7 @@ class Layout:
     def real_points(self) -> Padded:
         """A slice that is 1 at its points, and 0 in the padding that a kernel covers too."""
         view = self.empty(1, 1, device="cpu", has_slices=False)
-        view.untyped_storage().fill_(0)
+        view.as_strided((view.untyped_storage().nbytes() // view.itemsize,), (1,), 0).zero_()
         return self.described(view.fill_(1))
 
 

@@ -91,7 +91,7 @@ class Interpreter:
         return value.to((self._zero if of.axes else self._wide).dtype) if isinstance(value, Tensor) else value
 
     def _reduced(self, op: str, field: Tensor) -> Tensor:
-        reduce = {"mean": torch.mean, "total": torch.sum, "largest": torch.amax}[op]
+        reduce: Any = {"mean": torch.mean, "total": torch.sum, "largest": torch.amax}[op]
         return reduce(field.to(self._wide.dtype).expand(self._shape), tuple(range(1, len(self._shape))), True)
 
     def _iterated(self, loop: Node, args: Sequence[Tensor]) -> list[Tensor]:

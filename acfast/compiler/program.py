@@ -56,7 +56,7 @@ class Program(abc.ABC):
         if isinstance(of, Node) and of.op in REDUCTIONS:
             return self._reduced[of]
         name, index, *_ = of.data if isinstance(of, Node) else of
-        return ~index if name == CONSTANTS else self.numbers[name].start + index
+        return ~index if name == CONSTANTS else self.numbers[str(name)].start + index
 
     def targets(self, routine: str, reduction: Node) -> list[int]:
         """The slots that take the result of a `reduction`."""

@@ -41,7 +41,7 @@ def _without_the_angle(a: Node) -> Node | None:
         if angle.op == "atan2" and m.op == "constant" and m.data.is_integer() and abs(m.data) <= 24:
             if not all(arg.is_slope for arg in angle.args):
                 continue
-            c, s = _multiple(*angle.args, abs(int(m.data)))
+            c, s = _multiple(angle.args[0], angle.args[1], abs(int(m.data)))
             rest = total_of(k * term for term, k in terms.items() if term is not angle)
             turn = (ONE, ZERO) if rest is ZERO else (apply("cos", rest), apply("sin", rest))
             return _turned((c, s if m.data > 0 else -s), turn)[a.op == "sin"]

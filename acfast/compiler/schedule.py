@@ -213,7 +213,7 @@ class _Sweep:
             if not each.axes:
                 made[key] = each
             elif each.op == "symbol":
-                made[key] = node("load", (), Place(*each.data, offset), each.axes)
+                made[key] = node("load", (), Place(each.data[0], each.data[1], offset), each.axes)
             elif each in self._kept and self._level[each] < level:
                 made[key] = node("load", (), Place(self._kept[each], 0, offset), EVERY_AXIS)
             elif key not in made:

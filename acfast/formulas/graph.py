@@ -133,7 +133,8 @@ def by_precision(single: float, double: float) -> Node:
     return node("by_precision", data=(single, double), positive=True)
 
 
-ZERO, ONE, MINUS_ONE = constant(0), constant(1), constant(-1)
+ZERO: Node = constant(0)
+ONE, MINUS_ONE = constant(1), constant(-1)
 
 FLAT = by_precision(1e-9, 1e-70)
 """The `inverse` of a slope is 0 up to this size, above which its fourth power does not overflow."""

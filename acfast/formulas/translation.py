@@ -264,7 +264,7 @@ class Translation:
             return tuple(calculus.gradient(a, axis) for axis in axes)
 
         def div(v: Vector) -> Node:
-            return calculus.divergence(dict(zip(*_paired(axes, v), strict=True)))
+            return calculus.divergence(dict(enumerate(_paired(axes, v)[1])))
 
         def along(axis: int) -> Callable[[Node], Node]:
             return lambda a: calculus.derivative(a, self._axis(axis, f"d{AXES[axis]}"))

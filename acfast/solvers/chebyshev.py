@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from acfast._members import Indices, Values, maximum, minimum, spread, where
+from acfast._members import Indices, Values, each_of, maximum, minimum, spread, where
 from acfast.solvers.schemes import ChebyshevTableau
 from acfast.solvers.stepper import Purpose, Step, Stepper, measure, plus
 from acfast.systems.base import ReversibleKernel, System
+
+_THIRD = 5  # the vector of `u'''`
 
 
 class ChebyshevStepper(Stepper):
@@ -28,30 +30,30 @@ class ChebyshevStepper(Stepper):
         super().__init__(system, tableau, u, purpose)
         kernel, self._coefficients = system.kernels.chebyshev, tableau.coefficients()
         self._corrects = tableau.corrects and purpose is not Purpose.GRADIENTS
-        self._vectors, self._fused, self._reversible, self._is_fresh = [u] * 8, None, None, False
+        self._vectors, self._fused, self._reversible, self._is_fresh = [u] * 6, None, None, False
         if purpose is not Purpose.GRADIENTS and kernel:
             self._vectors, self._fused = kernel.start(u, tableau.corrects)
         elif isinstance(kernel, ReversibleKernel):
             self._reversible = kernel.reversible
+        self._unsettled: Indices | None = None
         if self._corrects:
-            self._vectors[6] = torch.zeros_like(u) if hint is None else hint.to(u.dtype)
+            self._vectors[_THIRD] = torch.zeros_like(u) if hint is None else hint.to(u.dtype, copy=True)
 
     def accept(self, rejected: Indices | None = None) -> None:
-        if rejected is not None and self._corrects:
-            self._vectors[self._third ^ 1][rejected] = self._vectors[self._third][rejected]
         super().accept(rejected)
-
-    @property
-    def _third(self) -> int:
-        """The vector with `u'''`, as the last step found it."""
-        return 6 + self._state // 2
+        self._unsettled = rejected
 
     def hint(self) -> Tensor | None:
-        return self._vectors[self._third].clone() if self._corrects else None
+        return self._third().clone() if self._corrects else None
 
     def forget(self) -> None:
-        if self._corrects:
-            self._vectors[self._third] = torch.zeros_like(self._vectors[0])
+        self._unsettled = np.arange(self._members)
+
+    def _third(self) -> Tensor:
+        """`u'''`, as each member's last attempt found it, or zero if that was not accepted."""
+        if self._unsettled is not None:
+            self._vectors[_THIRD][self._unsettled], self._unsettled = 0, None
+        return self._vectors[_THIRD]
 
     def field(self) -> Tensor:
         return self.system.inside(self._vectors[self._state].clone())
@@ -64,6 +66,9 @@ class ChebyshevStepper(Stepper):
 
     def _attempt(self, step: Step) -> None:
         stages, old = self.tableau.stages(step.h * step.radius), self._state
+        if self._corrects:
+            self._third()
+            self._unsettled = np.flatnonzero(each_of(step.h, self._members))
         if self._fused:
             self._fused(self._measures, step.t, step.h, stages, self._coefficients, old, self._is_fresh)
             self._is_fresh = False
@@ -84,7 +89,7 @@ class ChebyshevStepper(Stepper):
 
     def _in_torch(self, step: Step, weights: Sequence[Values], error: Values, strictness: Values) -> None:
         vectors, old, new, h = self._vectors, self._state, self._state ^ 2, step.h
-        u, rate, third = vectors[old], vectors[old + 1], vectors[self._third]
+        u, rate, third = vectors[old], vectors[old + 1], vectors[_THIRD]
         large = torch.finfo(u.dtype).max ** 0.5  # a power of the step stops here, and with it the correction
         forced = plus(rate, error * minimum(h * h, large), third) if self._corrects else rate
         change = _change(self.system, u, rate, forced, step, weights)
@@ -98,7 +103,7 @@ class ChebyshevStepper(Stepper):
         measure(self._measures, spread(0.8 * (strictness if self._corrects else 1), u) * gap, vectors[new], u)
         if self._corrects:
             kept, inverse = where(h > 0, error / (1 / 12 + error), 1.0), 1 / maximum(h**3, 1 / large)
-            vectors[self._third ^ 1] = plus(spread(kept, u) * third, inverse / (1 / 12 + error), gap)
+            vectors[_THIRD] = plus(spread(kept, u) * third, inverse / (1 / 12 + error), gap)
 
 
 def _change(

@@ -54,9 +54,7 @@ def tableaus_for(
         if not adapts:
             return (schemes.ETDRK4,) if system.splits else (schemes.RKC2, schemes.SDIRK3)
         kernel = system.kernels.chebyshev
-        chebyshev = schemes.CORRECTED_RKC_FOR_GRADIENTS if needs_gradients else schemes.CORRECTED_RKC
-        if kernel and not kernel.corrects:
-            chebyshev = schemes.RKC2
+        chebyshev = schemes.RKC2 if kernel and not kernel.corrects else schemes.CORRECTED_RKC
         if not system.splits:
             return chebyshev, schemes.SDIRK3
         if needs_gradients or not kernel:  # in torch, its many stages are too slow

@@ -23,10 +23,10 @@ from acfast._members import (
 from acfast.solvers.controller import Dials
 from acfast.solvers.methods import Method, step_cost
 from acfast.solvers.motion import Motion, Stall
-from acfast.solvers.schemes import ImplicitTableau, Tableau
+from acfast.solvers.schemes import ImplicitTableau, Tableau, corrects
 from acfast.solvers.switch import Situation, Switch, safe_step
 from acfast.solvers.tolerance import LONG_STEP, Tolerance
-from acfast.systems.base import Stiffness, System
+from acfast.systems.base import ReversibleKernel, Stiffness, System
 
 
 class Request(NamedTuple):
@@ -38,6 +38,7 @@ class Request(NamedTuple):
     t_end: float
     dtype: torch.dtype
     frames: int = 2
+    has_gradients: bool = False
 
     def methods(self, system: System) -> list[Method]:
         """In the order of their numbers: each scheme in the system's precision, and then in the widest."""
@@ -70,10 +71,14 @@ class Planner(MemberState):
             return [filled(len(u), value) for value in values]
 
         eps, tableaus = torch.finfo(request.dtype).eps, request.tableaus
+        # Beside a compiled backward pass, that of an implicit step costs many more forward passes.
+        is_reversible = request.has_gradients and isinstance(system.kernels.chebyshev, ReversibleKernel)
+        handicap = 8.0 if is_reversible else 1.0
+        savings = 0.0 if corrects(tableaus[0]) else math.inf  # the built-in equations' forecasts are close
         return cls(
             request,
             Tolerance(request.rtol, eps, request.frames, *each(1.0, 0.0, 0.0, system.scale, 0.0, False)),
-            Switch(tableaus, filled(len(u), 0), each(*[1.0] * len(tableaus))),
+            Switch(tableaus, filled(len(u), 0), each(*[1.0] * len(tableaus)), handicap, *each(savings)),
             Motion.starting(u, request.t_start, system.grid.ndim),
             Stall(*each(0.0, 0.0, 0.0, 0.0, math.inf, 0.0, 0)),
             *each(0.0, False),
@@ -107,7 +112,7 @@ class Planner(MemberState):
         # A change by the whole range only says that the steps were as long as accuracy allows.
         time_scale = maximum(duration, 1e-300) / where(change > 0.8, LONG_STEP * attempts, change + 1e-300)
         now = Situation(system, stiffness, tolerance, time_scale, span)
-        self.switch.learn(now, h, dials["ideal"] > 2 * h, dials["spent"] / attempts)
+        self.switch.learn(now, h, dials["ideal"] > 2 * h, dials["spent"] / attempts, attempts)
         _restart(dials, *self._choose(now))
         self._set(system, stiffness, dials)
         dials.set(attempts=0, spent=0, budget=dials["burst"])
@@ -223,7 +228,10 @@ class Planner(MemberState):
 
     def _tangent_share(self) -> Values:
         """The step that follows a derivative to `rtol`, in units of the time in which that grows or decays."""
-        return self.switch.of_choice(lambda tableau: min(2 * self.tolerance.rtol ** (1 / tableau.order), 1))
+        rtol = (
+            self.tolerance.rtol
+        )  # a backward pass lacks the correction of a step, and so needs shorter ones
+        return self.switch.of_choice(lambda each: min((2 - corrects(each)) * rtol ** (1 / each.order), 1))
 
     def _is_implicit(self) -> Values:
         return self.switch.of_choice(lambda tableau: isinstance(tableau, ImplicitTableau))

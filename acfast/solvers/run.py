@@ -89,7 +89,9 @@ class Run:
         self._require_room_for(tableaus[0])
         if len(tableaus) > 1 and not _checks.has_room(IMPLICIT_BYTES * self.first.numel(), self.first.device):
             tableaus = tableaus[:-1]
-        request = Request(tableaus, rtol, self.times[0], self.times[-1], self.first.dtype, len(self.times))
+        request = Request(
+            tableaus, rtol, self.times[0], self.times[-1], self.first.dtype, len(self.times), tracked
+        )
         follows = torch.is_grad_enabled() and not system.is_autonomous
         return self._differentiable(
             Adaptive(

@@ -14,7 +14,7 @@ from acfast._members import Values
 
 Row = tuple[float, ...]
 
-_USUAL_WORK = 40  # evaluations of the rate in a step that may err by just the tolerance
+_USUAL_WORK = 44  # evaluations of the rate in a step that may err by just the tolerance
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,13 +85,16 @@ class ChebyshevTableau:
     """
 
     order: int = 2
-    corrects: bool = False
     estimate_order: int = 3
     most_stages: int = 128
 
     @property
     def stability_bound(self) -> float:
         return 0.65 * (self.most_stages**2 - 1)
+
+    @property
+    def corrects(self) -> bool:
+        return self.order == 3
 
     def stages(self, decay: Values) -> Values:
         """The fewest that are stable where `h` times the spectral radius is `decay`."""
@@ -216,8 +219,7 @@ SDIRK3 = ImplicitTableau(
 )
 
 RKC2 = ChebyshevTableau()
-CORRECTED_RKC = ChebyshevTableau(order=3, corrects=True)
-CORRECTED_RKC_FOR_GRADIENTS = ChebyshevTableau(order=2, corrects=True)
+CORRECTED_RKC = ChebyshevTableau(order=3)
 
 TABLEAUS: dict[str, Tableau] = {
     "etdrk4": ETDRK4,

@@ -11,6 +11,7 @@ from acfast.solvers.tolerance import Tolerance
 from acfast.systems.base import Stiffness, System
 
 _HYSTERESIS = 1.25
+_TRIAL = 16  # steps, for the first few of an implicit scheme cost far more than is foreseen
 _MEMORY = 0.98  # the power of a correction that is left after a review
 
 
@@ -51,11 +52,16 @@ class Switch(MemberState):
     Attributes:
         choice: The number of each member's scheme.
         corrections: Those factors, for each scheme.
+        handicap: A further factor on the cost of an implicit scheme.
+        savings: What each member has spent so far. It tries an implicit scheme only once that would pay for the trial,
+            and so loses at most as much again.
     """
 
     tableaus: tuple[Tableau, ...]
     choice: Values
     corrections: list[Values]
+    handicap: float = 1.0
+    savings: Values = math.inf
 
     def of_choice(self, function: Callable[[Tableau], Values]) -> Values:
         """`function` of each member's scheme."""
@@ -65,7 +71,9 @@ class Switch(MemberState):
                 result = function(tableau) if result is None else where(is_used, function(tableau), result)
         return result
 
-    def learn(self, now: Situation, h: Values, is_growing: Values, cost: Values) -> None:
+    def learn(
+        self, now: Situation, h: Values, is_growing: Values, cost: Values, attempts: Values = 0
+    ) -> None:
         """The members take steps of `h`, whose `cost` is known if they are implicit. A step that `is_growing` as fast
         as it may says nothing against the forecast."""
         for i, tableau in enumerate(self.tableaus):
@@ -76,6 +84,7 @@ class Switch(MemberState):
                 paid = where(
                     cost > 0, CALL + cost, step_cost(tableau, now.system, taken * now.stiffness.radius)
                 )
+                self.savings = self.savings + where(is_used, paid * attempts, 0.0)
                 learned = minimum(maximum(paid / taken / (effort + 1e-300), 0.05), 1e30)
             self.corrections[i] = where(is_used, learned, self.corrections[i] ** _MEMORY)
 
@@ -85,6 +94,9 @@ class Switch(MemberState):
         least, choice, likely = math.inf, 0, now.span
         for i, tableau in enumerate(self.tableaus):
             h, effort = now.forecast(tableau)
+            if isinstance(tableau, ImplicitTableau):
+                can_afford = (self.choice == i) | (self.savings >= _TRIAL * self.handicap * effort * h)
+                effort = where(can_afford, self.handicap * effort, math.inf)
             effort = worst(effort * self.corrections[i] / where(self.choice == i, _HYSTERESIS, 1.0))
             is_better = effort < least
             least, choice, likely = (

@@ -62,7 +62,7 @@ class Tolerance(MemberState):
         multiplies it by `h` times the spectral radius.
         """
         if isinstance(tableau, ChebyshevTableau):
-            noise = _SINGLE * h * stiffness.radius * stiffness.size
+            noise = _leeway(tableau) ** 2 * _SINGLE * h * stiffness.radius * stiffness.size
             return self.is_coarse | (noise > 12 * self.relative(tableau)[0] * stiffness.extent)
         return self.is_coarse | isinstance(tableau, ImplicitTableau)
 

@@ -133,7 +133,7 @@ class FusedStep(NamedTuple):
 
 class ChebyshevKernel(Protocol):
     """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`. One that `corrects` also takes those of a
-    tableau that does, and then keeps `u'''` for each of its two states in the vectors 6 and 7."""
+    tableau that does, and then keeps `u'''`, as its last attempt found it, in the vector 5."""
 
     cost: float
     overhead: float  # the microseconds of a step beside its stages

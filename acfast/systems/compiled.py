@@ -35,7 +35,7 @@ class _Functions:
     def __init__(self, model: Discretisation) -> None:
         self._model = model
         self.rate, self.equilibria = Function([model.rates]), Function([model.equilibria])
-        self.energy = model.energy and Function(numbers=[[node("total", [model.energy])]])
+        self.energy = Function(numbers=[[node("total", [model.energy])]]) if model.energy else None
 
     @functools.cached_property
     def tangent(self) -> Function:

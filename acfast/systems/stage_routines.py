@@ -36,6 +36,7 @@ Wanted = tuple[tuple[str, int], ...]
 """Inputs that need gradients, each with its count of components."""
 
 _T, _H, _POINTS = (symbol(STEP, k) for k in range(3))
+_SPARE, _THIRD = 4, 5  # vectors
 _LARGE = by_precision(1e20, 1e200)  # a power of the step stops here, and with it the correction
 
 
@@ -135,7 +136,10 @@ class Routines:
             "copy": Routine(_outputs(out=self._stack("start"))),
             "first": Routine(_outputs(out=first, **firsts), local=frozenset(["#forced"])),
             "stage": Routine(_outputs(out=stages), overwritten=frozenset(["#older"])),
-            "last": Routine(last, _outputs(measures=measures), frozenset(["#slope"]), frozenset(dict(last))),
+            "rate": Routine(_outputs(out=self._rates), local=frozenset(["#out"])),
+            "last": Routine(
+                last, _outputs(measures=measures), frozenset(["#slope", "#third"]), frozenset(dict(last))
+            ),
         }
 
     def backward(self, wanted: Wanted) -> dict[str, Routine]:
@@ -209,18 +213,19 @@ class Steps:
         arrays: Mapping[str, int] = {f"#{name}": len(self._own) + k for name, k in vectors.items()}
         return Call(routine, {**self._own, **arrays}, constants)
 
-    def _rate(self, state: int, spare: int) -> Iterator[Call]:
+    def _rate(self, state: int, spare: int, is_measured: bool = False) -> Iterator[Call]:
         """Into the vector after the `state`. It is read from a copy, which has ghosts."""
         yield self._call("copy", start=state, out=spare)
-        thirds = {"third": 6 + state // 2, "new_third": 7 - state // 2}
-        yield self._call("last", state=spare, start=state, slope=state + 1, out=state + 1, **thirds)
+        routine = "last" if is_measured else "rate"  # a run that measures need not compile the other
+        vectors = {"start": state, "slope": state + 1, "third": _THIRD, "new_third": state ^ 2}
+        yield self._call(routine, state=spare, out=state + 1, **vectors)
 
     def _stages(
         self, stages: Sequence[_Constants], state: int, place: Callable[[int], int]
     ) -> Iterator[Call]:
         """Stage `j` goes to the vector `place(j)`."""
         slope = (state ^ 2 if self._corrects else state) + 1
-        vectors = {"start": state, "slope": state + 1, "third": 6 + state // 2, "forced": slope}
+        vectors = {"start": state, "slope": state + 1, "third": _THIRD, "forced": slope}
         yield self._call("first", stages[0], out=place(1), **vectors)
         for j, stage in enumerate(stages[1:], 2):
             older = place(j - 2) if j > 2 else state
@@ -228,16 +233,15 @@ class Steps:
 
     def step(self, stages: Sequence[_Constants], state: int, is_fresh: bool, ends: bool) -> Iterator[Call]:
         """On the vectors of a `ChebyshevKernel`. One that `ends` also gives the new rate and the measures."""
-        new, old_third, new_third = state ^ 2, 6 + state // 2, 7 - state // 2
+        new = state ^ 2
         if is_fresh and (stages or ends):
-            yield from self._rate(state, 4)
+            yield from self._rate(state, _SPARE, ends)
         if not stages:
-            kept = [(state, new), (state + 1, new + 1), (old_third, new_third)][: 1 + ends + self._corrects]
-            yield from (self._call("copy", start=source, out=target) for source, target in kept)
+            yield from (self._call("copy", start=state + k, out=new + k) for k in range(1 + ends))
             return
-        yield from self._stages(stages, state, lambda j: new if j == len(stages) else 4 + j % 2)
+        yield from self._stages(stages, state, lambda j: _SPARE if (len(stages) - j) % 2 else new)
         if ends:
-            vectors = {"start": state, "slope": state + 1, "third": old_third, "new_third": new_third}
+            vectors = {"start": state, "slope": state + 1, "third": _THIRD, "new_third": _THIRD}
             yield self._call("last", stages[0]._replace(node=1), state=new, out=new + 1, **vectors)
 
     def transposed_step(self, stages: Sequence[_Constants]) -> Iterator[Call]:

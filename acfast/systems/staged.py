@@ -56,7 +56,7 @@ class StagedSteps:
 
     def start(self, u: Tensor, corrects: bool) -> tuple[Tensor, Callable[..., None]]:
         steps, members = steps_of(self._model, self._target, corrects, None), len(u)
-        space = _Workspace(steps, self._setting, self._layout, members, 8 if corrects else 6)
+        space = _Workspace(steps, self._setting, self._layout, members, 5 + corrects)
         space.vectors[0] = u
 
         def attempt(
@@ -96,7 +96,7 @@ class StagedSteps:
         return space
 
     def forward(self, step: "_Step", u: Tensor) -> Tensor:
-        space = self._space(None, len(u), 6)
+        space = self._space(None, len(u), 5)
         space.vectors[0] = u
         space.run(
             step.t, step.h, space.steps.plans(Steps.step, step.coefficients, step.counts, 0, True, False)
