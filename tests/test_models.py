@@ -400,7 +400,7 @@ def test_a_long_sum_is_no_deep_nesting():
         ({"rates": {"c": "c+" * 10_000 + "c"}}, "more than 20000 characters"),
         ({"rates": {"c": "sin(" * 61 + "c" + ")" * 61}}, "nested more than 60 deep"),
         ({"rates": {"n[65]": 1}}, "at most 64 fields"),
-        ({"rates": {"n[64]": "sum(n*sum(n*sum(n*sum(n*sum(n*sum(" + "n+" * 900 + "n))))))"}}, "operations"),
+        ({"rates": {"n[64]": "sum(n*sum(n*sum(n*sum(n*sum(" + "n+" * 900 + "n)))))"}}, "operations"),
         (
             {"rates": {"c": "a0"}, "terms": {f"a{k}": f"sin(a{k + 1})" for k in range(900)} | {"a900": "c"}},
             "too deep",

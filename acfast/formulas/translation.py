@@ -4,7 +4,6 @@ import ast
 import contextlib
 import functools
 import inspect
-import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -99,7 +98,7 @@ class Translation:
         }
         self._known: dict[tuple[str, int | None], Value] = {}
         self._open: list[str] = []
-        self._work = itertools.count(1)
+        self._work = 0
         self._member: tuple[int, int] | None = None  # which field of a group is meant, and of how many
 
     def rate(self, field: str) -> tuple[Node, bool]:
@@ -154,18 +153,22 @@ class Translation:
             self._open.pop()
 
     def _for_member(self, tree: ast.expr, member: tuple[int, int] | None) -> Value:
+        self._foresee(tree, 1)
+        self._work += _size(tree)
         outer, self._member = self._member, member
         try:
             return self._evaluate(tree)
         finally:
             self._member = outer
 
+    def _foresee(self, tree: ast.expr, times: int) -> None:
+        if self._work + times * _size(tree) > MOST_OPERATIONS:
+            raise FormulaError(f"brings the model to more than {MOST_OPERATIONS} operations at each point")
+
     def _evaluate(self, tree: ast.expr) -> Value:
         return syntax.evaluate(tree, self._leaf, self._call, _OPERATORS)
 
     def _leaf(self, name: str | float) -> Value:
-        if (work := next(self._work)) > MOST_OPERATIONS:
-            raise FormulaError(f"brings the model to more than {work - 1} operations at each point")
         if isinstance(name, float):
             return constant(name)
         if (name := self._field_or_name(name)) in self._terms:
@@ -310,8 +313,12 @@ class Translation:
         if len(sizes := self._group_sizes(tree, set())) != 1:
             fault = "groups of unlike sizes" if sizes else "no group such as the n of 'n[4]'"
             raise FormulaError(f"has a sum over {fault}; mean(...) is the mean over the domain")
-        count = sizes.pop()
+        self._foresee(tree, count := sizes.pop())
         return functools.reduce(_OPERATORS["+"], (self._for_member(tree, (k, count)) for k in range(count)))
+
+
+def _size(tree: ast.expr) -> int:
+    return sum(isinstance(part, ast.Name | ast.Constant) for part in ast.walk(tree))
 
 
 _ALIASES = {
