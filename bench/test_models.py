@@ -96,6 +96,7 @@ def test_gradient_beside_the_forward_pass(name, contender, contest):
 def test_the_wait_for_a_first_step(name):
     program = f"""if True:
         import time, torch
+        import acfast.data.model_files
         from acfast import Grid, Model, simulate
         start = time.perf_counter()
         model = Model.load({name!r})

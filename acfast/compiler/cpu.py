@@ -98,7 +98,7 @@ class CpuProgram(Program):
         )
         prepare, numbers = self._preparation(uniforms, results)
         loops = [
-            _Loop(each, self, self._kind_for(each), uniforms, self.schedules[routine].routine)
+            _Loop(each, self, self._kind_for(each, routine), uniforms, self.schedules[routine].routine)
             for each in passes
         ]
         code = [
@@ -148,11 +148,10 @@ class CpuProgram(Program):
         particulars = slots, len(uniforms), native_passes, rings, reductions, reach, waits, cost_of(passes)
         return _Sweep(native.Sweep(code[0].address, *particulars), arrays, code)
 
-    def _kind_for(self, each: Pass) -> Kind:
+    def _kind_for(self, each: Pass, routine: str) -> Kind:
         """A short pass takes several registers at a time, whose chains of operations then overlap."""
-        return self._kind._replace(
-            lanes=self._kind.lanes * (UNROLLING if cost_of([each]) < _LONG_PASS else 1)
-        )
+        is_short = self.schedules[routine].routine.is_hot and cost_of([each]) < _LONG_PASS
+        return self._kind._replace(lanes=self._kind.lanes * (UNROLLING if is_short else 1))
 
     def _preparation(self, uniforms: Sequence[Node], results: Mapping[Place, Node]) -> tuple[str, list[Node]]:
         """The function that computes the `uniforms` of a sweep and some `results`, and the numbers that it reads."""

@@ -6,9 +6,11 @@ from acfast.compiler.sums import collected
 from acfast.formulas.graph import ONE, ZERO, Node, apply, in_order, rewritten, split, total_of, where
 
 
-def optimised(roots: Sequence[Node]) -> list[Node]:
+def optimised(roots: Sequence[Node], tries_hard: bool = False) -> list[Node]:
     roots = rewritten(roots, _without_the_angle)
-    return min((collected(roots, distributes) for distributes in (False, True)), key=_operations)
+    return min(
+        (collected(roots, distributes) for distributes in (False, True)[: 1 + tries_hard]), key=_operations
+    )
 
 
 def _operations(roots: Sequence[Node]) -> int:

@@ -32,12 +32,14 @@ class Routine(NamedTuple):
     Attributes:
         overwritten: The inputs that may share their memory with an output. They are read at no neighbour.
         local: The outputs that will be read at no neighbour.
+        is_hot: Whether it runs so often that it is worth twice the time to compile.
     """
 
     arrays: Outputs = ()
     numbers: Outputs = ()
     overwritten: frozenset[str] = frozenset()
     local: frozenset[str] = frozenset()
+    is_hot: bool = False
 
 
 class Place(NamedTuple):
@@ -96,7 +98,9 @@ def scheduled(routine: Routine) -> Schedule:
     places = [
         Place(name, k) for name, nodes in (*routine.arrays, *routine.numbers) for k in range(len(nodes))
     ]
-    values = optimised([value for _, nodes in (*routine.arrays, *routine.numbers) for value in nodes])
+    values = optimised(
+        [value for _, nodes in (*routine.arrays, *routine.numbers) for value in nodes], routine.is_hot
+    )
     count = sum(len(nodes) for _, nodes in routine.arrays)
     outputs = list(zip(places, values, strict=True))
     depth: dict[Node, int] = {}  # the sweeps that must be over before a node is known

@@ -28,7 +28,8 @@ class ChebyshevStepper(Stepper):
         hint: Tensor | None = None,
     ) -> None:
         super().__init__(system, tableau, u, purpose)
-        kernel, self._coefficients = system.kernels.chebyshev, tableau.coefficients()
+        kernel = system.kernels.chebyshev
+        self._coefficients = tableau.coefficients(tableau.corrects or bool(kernel and kernel.corrects))
         self._corrects = tableau.corrects and purpose is not Purpose.GRADIENTS
         self._vectors, self._fused, self._reversible, self._is_fresh = [u] * 6, None, None, False
         if purpose is not Purpose.GRADIENTS and kernel:

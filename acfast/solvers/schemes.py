@@ -105,13 +105,13 @@ class ChebyshevTableau:
         return 0.65 * (np.arange(2, self.most_stages) ** 2 - 1)
 
     @functools.cache  # noqa: B019
-    def coefficients(self) -> np.ndarray:
+    def coefficients(self, is_short: bool = False) -> np.ndarray:
         """Row `s` has the coefficient of the first of `s` stages, and then `μ, ν, w, g` of each later one:
 
             Dⱼ = μ Dⱼ₋₁ + ν Dⱼ₋₂ + w h (f(u + Dⱼ₋₁) - f(u)) + g h f(u).
 
-        Stages beyond the last change nothing. The inner stages are scaled so that `μ + ν = 1`, and so a stage
-        follows from the two before it and `f(u)`, without `u`.
+        Stages beyond the last change nothing. The inner stages are of second order. If the recurrence `is_short`,
+        they are only nearly so, but `μ + ν = 1`: a stage follows from the two before it and `f(u)`, without `u`.
 
         A row ends with `C`, and with a factor for the error of a step that corrects. For a given sum of errors, the
         work is least if each step may err in proportion to its own work.
@@ -126,9 +126,9 @@ class ChebyshevTableau:
         columns = np.arange(len(s))
         scale = first[s, columns] / second[s, columns]
         share = value[s, columns] * second[s, columns] / first[s, columns] ** 2
-        b = share / value
+        b = share / value if is_short else second[s] / first[s] ** 2
         w = 2 * scale * b[2:] / b[1:-1]
-        later = np.stack([w * x / scale, -b[2:] / b[:-2], w, w * share], -1)
+        later = np.stack([w * x / scale, -b[2:] / b[:-2], w, w * b[1:-1] * value[1:-1]], -1)
         later[s[2:, None] > s] = 1, 0, 0, 0
         error = (1 - b[s, columns] * third[s, columns] * scale**3) / 6
         strictness = np.maximum(_USUAL_WORK / (s + 2), 0.5)

@@ -132,7 +132,8 @@ class FusedStep(NamedTuple):
 
 
 class ChebyshevKernel(Protocol):
-    """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`. One that `corrects` also takes those of a
+    """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`. One that `corrects` needs short recurrences.
+    It also takes those of a
     tableau that does, and then keeps `u'''`, as its last attempt found it, in the vector 5."""
 
     cost: float

@@ -135,7 +135,7 @@ class Routines:
         return {
             "copy": Routine(_outputs(out=self._stack("start"))),
             "first": Routine(_outputs(out=first, **firsts), local=frozenset(["#forced"])),
-            "stage": Routine(_outputs(out=stages), overwritten=frozenset(["#older"])),
+            "stage": Routine(_outputs(out=stages), overwritten=frozenset(["#older"]), is_hot=True),
             "rate": Routine(_outputs(out=self._rates), local=frozenset(["#out"])),
             "last": Routine(
                 last, _outputs(measures=measures), frozenset(["#slope", "#third"]), frozenset(dict(last))
@@ -161,7 +161,9 @@ class Routines:
         arrays = _outputs(out=pulled, **{f"new_by_{name}": stack for name, stack in sums.items()})
         overwritten = frozenset(["#older", *(f"#by_{name}" for name in sums)])
         return self.forward(False) | {
-            "back": Routine(arrays, _outputs(**numbers), overwritten, frozenset(dict(arrays[1:]))),
+            "back": Routine(
+                arrays, _outputs(**numbers), overwritten, frozenset(dict(arrays[1:])), is_hot=True
+            ),
             "close": Routine(_outputs(out=summed, closed=handed_on), overwritten=frozenset(["#older"])),
         }
 
