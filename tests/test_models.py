@@ -216,11 +216,16 @@ def test_a_field_that_starts_from_nothing_is_judged_from_its_first_step():
 
 
 @pytest.mark.parametrize(
-    ("window", "time"), [("exp(-((T - 737)/10)^2)", math.sqrt(math.pi)), ("(T > 720)*(T < 740)", 2)]
+    ("window", "time", "scheme"),
+    [
+        ("exp(-((T - 737)/10)^2)", math.sqrt(math.pi), "auto"),
+        *(("(T > 720)*(T < 740)", 2, scheme) for scheme in ("auto", "sdirk3")),
+    ],
 )
-def test_a_window_of_a_falling_temperature_is_not_stepped_over(window, time):
-    run = ac.simulate(ac.Model({"T": -10, "X": f"{window}*(1 - X)"}), ac.Grid(2), {"T": 1000, "X": 0}, 70)
-    np.testing.assert_allclose(run["X"][-1], 1 - math.exp(-time), rtol=1e-3)
+def test_a_window_of_a_falling_temperature_is_not_stepped_over(window, time, scheme):
+    model = ac.Model({"T": -10, "X": f"{window}*(1 - X)"})
+    run = ac.simulate(model, ac.Grid(2), {"T": 800, "X": 0.01}, 15, scheme=scheme)
+    np.testing.assert_allclose(run["X"][-1], 1 - 0.99 * math.exp(-time), rtol=2e-4)
 
 
 def test_parameters_give_the_batch_shape_to_a_start_that_has_none():

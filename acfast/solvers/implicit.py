@@ -90,19 +90,20 @@ class ImplicitStepper(Stepper):
                 break
         if self._purpose is Purpose.ESTIMATES and count(converged):
             # What decays within the step is no error, so the estimate passes through one more implicit solve.
-            error = _combined(self._unseen(system, u, t, h), h, self.tableau.rows[-1], rates)
+            error = _combined(self._unseen(system, u, stage.u, t, h), h, self.tableau.rows[-1], rates)
             measure(rows, stage.damp(error), stage.u, u)
         rows[~converged] = math.nan
         return stage.u, rate, cost
 
-    def _unseen(self, system: System, u: Tensor, t: Values, h: Values) -> Tensor:
-        """No stage stands at the start of a step, so a source could jump before the first one. This is the error
+    def _unseen(self, system: System, u: Tensor, new: Tensor, t: Values, h: Values) -> Tensor:
+        """No stage stands at the start of a step, so the rate could jump before the first one. This is the error
         of that: how far the rate at the start lies off a parabola in time, times the wait for the first stage."""
-        if system.is_autonomous:
+        if system.is_autonomous and not system.has_switches:
             return torch.zeros_like(u)
         wait = self.tableau.weights[0][0]
         start, first, middle, last = (
-            system.rate(u, t + share * h) for share in (0, wait, 2 * wait, 3 * wait)
+            system.rate(u.lerp(new, share) if system.has_switches else u, t + share * h)
+            for share in (0, wait, 2 * wait, 3 * wait)
         )
         return plus(torch.zeros_like(u), wait * h, (start - last) - 3 * (first - middle))
 

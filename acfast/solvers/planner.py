@@ -208,6 +208,10 @@ class Planner(MemberState):
 
         Say which are beyond help.
         """
+        if (
+            system.has_switches
+        ):  # the time at which a field passes a value is known only as well as that field
+            dials.set(resolution=maximum(dials["resolution"], 1e-12 * t))
         switch, least = (
             self.switch,
             _shared(system, np.max, maximum(maximum(self.shortest, least), dials["resolution"])),

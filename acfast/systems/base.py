@@ -307,6 +307,11 @@ class System(abc.ABC):
         return True
 
     @property
+    def has_switches(self) -> bool:
+        """Whether `f` may jump, or nearly so, as a field passes some value."""
+        return False
+
+    @property
     def shares_time(self) -> bool:
         """Whether all members must have one `t`."""
         return False

@@ -143,6 +143,10 @@ class ModelSystem(System):
     def is_autonomous(self) -> bool:
         return not self.graphs.schedules
 
+    @property
+    def has_switches(self) -> bool:
+        return bool(self.graphs.switches)
+
     def landmarks(self, start: float, end: float) -> Iterator[float]:
         return ramps.landmarks(self.graphs, self.setting, start, end)
 
