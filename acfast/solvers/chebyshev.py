@@ -29,7 +29,7 @@ class ChebyshevStepper(Stepper):
     ) -> None:
         super().__init__(system, tableau, u, purpose)
         kernel = system.kernels.chebyshev
-        self._coefficients = tableau.coefficients(tableau.corrects or bool(kernel and kernel.corrects))
+        self._coefficients = tableau.coefficients(tableau.corrects or system.takes_short_recurrences)
         self._corrects = tableau.corrects and purpose is not Purpose.GRADIENTS
         self._vectors, self._fused, self._reversible, self._is_fresh = [u] * 6, None, None, False
         if purpose is not Purpose.GRADIENTS and kernel:

@@ -132,8 +132,7 @@ class FusedStep(NamedTuple):
 
 
 class ChebyshevKernel(Protocol):
-    """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`. One that `corrects` needs short recurrences.
-    It also takes those of a
+    """Takes Runge-Kutta-Chebyshev steps. `cost` is as in `FusedStep`. One that `corrects` also takes those of a
     tableau that does, and then keeps `u'''`, as its last attempt found it, in the vector 5."""
 
     cost: float
@@ -264,6 +263,11 @@ class System(abc.ABC):
     @abc.abstractmethod
     def stage_cost(self) -> float:
         """What to expect of `SolvedStage.cost`."""
+
+    @property
+    def takes_short_recurrences(self) -> bool:
+        """Whether its Chebyshev kernel needs those. Torch then takes them too, so that all back ends agree."""
+        return False
 
     @property
     def rate_cost(self) -> float:

@@ -129,6 +129,10 @@ class ModelSystem(System):
         return RestingStates(self)
 
     @property
+    def takes_short_recurrences(self) -> bool:
+        return True
+
+    @property
     def rate_cost(self) -> float:
         """Each operation that torch carries out costs about as much as a built-in equation's rate."""
         return super().rate_cost * (len(self.graphs.state) + 2 * self.graphs.opaque_operations)
