@@ -208,9 +208,8 @@ class Planner(MemberState):
 
         Say which are beyond help.
         """
-        if (
-            system.has_switches
-        ):  # the time at which a field passes a value is known only as well as that field
+        # The time at which a field passes a value is known only as well as that field.
+        if system.has_switches:
             dials.set(resolution=maximum(dials["resolution"], 1e-12 * t))
         switch, least = (
             self.switch,
@@ -232,9 +231,8 @@ class Planner(MemberState):
 
     def _tangent_share(self) -> Values:
         """The step that follows a derivative to `rtol`, in units of the time in which that grows or decays."""
-        rtol = (
-            self.tolerance.rtol
-        )  # a backward pass lacks the correction of a step, and so needs shorter ones
+        # A backward pass lacks the correction of a step, and so needs shorter ones.
+        rtol = self.tolerance.rtol
         return self.switch.of_choice(lambda each: min((2 - corrects(each)) * rtol ** (1 / each.order), 1))
 
     def _is_implicit(self) -> Values:
